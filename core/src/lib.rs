@@ -1,0 +1,3 @@
+//! One admission decision and a revocable ticket for each unit of work.
+#![no_std]
+#![forbid(unsafe_code)]

@@ -1,0 +1,1 @@
+"""One admission decision and a revocable ticket for each unit of AI-agent work."""
