@@ -1,0 +1,53 @@
+"""Time each operation, with every contender in the same run.
+
+Install requirements.txt first. Arguments select the operations whose titles contain them.
+"""
+
+import sys
+from functools import partial
+
+from peers import agt, biscuit, by_hand, cedar, tenuo
+from timing import Comparison, Contender
+
+COMPARISONS = [
+    Comparison("check", [Contender("by hand", by_hand.check)]),
+    Comparison("check a tool", [Contender("by hand", by_hand.check_tool)]),
+    Comparison("decide and close", [Contender("by hand", by_hand.decide)]),
+    Comparison(
+        "decide and close, with keywords",
+        [Contender("by hand", by_hand.decide_with_keywords), Contender("cedarpy", cedar.decide)],
+    ),
+    Comparison("hold and settle", [Contender("by hand", by_hand.hold_and_settle)]),
+    Comparison(
+        "call a guarded tool",
+        [
+            Contender("by hand", by_hand.guarded_call),
+            Contender("AGT govern, no audit", partial(agt.guarded_call, audit=False)),
+            Contender("AGT govern", partial(agt.guarded_call, audit=True)),
+            Contender("Tenuo guard", tenuo.guarded_call),
+        ],
+    ),
+    *(
+        Comparison(
+            f"check a token, depth {links}",
+            [
+                Contender("Biscuit, verified once", partial(biscuit.check, links)),
+                Contender("Biscuit, parsed and verified", partial(biscuit.verify_and_check, links)),
+                Contender("Tenuo, chain verified", partial(tenuo.verify_and_check, links)),
+            ],
+        )
+        for links in (1, 8)
+    ),
+]
+
+
+def main(words: list[str]) -> None:
+    chosen = [each for each in COMPARISONS if all(word in each.title for word in words)]
+    if not chosen:
+        sys.exit("no such operation; try: " + "; ".join(each.title for each in COMPARISONS))
+    for comparison in chosen:
+        comparison.report()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

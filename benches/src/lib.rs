@@ -1,0 +1,4 @@
+//! The workload that every contender answers, and the peers that workticket is timed beside.
+
+pub mod peers;
+pub mod workload;
