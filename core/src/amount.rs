@@ -1,0 +1,84 @@
+//! Amounts and limits in the policy's units.
+
+use crate::limits::UNITS;
+use crate::vocabulary::Code;
+
+/// One amount for each unit, in the order that the policy declares them.
+pub type Amounts = [u64; UNITS];
+
+/// One limit for each unit, in the order that the policy declares them.
+pub type Limits = [Limit; UNITS];
+
+pub(crate) const NO_LIMITS: Limits = [Limit::UNLIMITED; UNITS];
+
+/// A ceiling on one unit. Zero is a limit like any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Limit(u64);
+
+impl Limit {
+    /// No ceiling.
+    pub const UNLIMITED: Self = Self(u64::MAX);
+
+    /// A finite ceiling. The largest is one below `u64::MAX`, where sums saturate.
+    #[inline]
+    pub const fn of(amount: u64) -> Self {
+        Self(if amount == u64::MAX { u64::MAX - 1 } else { amount })
+    }
+
+    /// The ceiling, or `None` if unlimited.
+    #[inline]
+    pub const fn get(self) -> Option<u64> {
+        if self.is_finite() { Some(self.0) } else { None }
+    }
+
+    #[inline]
+    pub(crate) const fn is_finite(self) -> bool {
+        self.0 != u64::MAX
+    }
+
+    #[inline]
+    pub(crate) fn plus(self, extra: u64) -> Self {
+        self.get().map_or(self, |limit| Self::of(limit.saturating_add(extra)))
+    }
+
+    #[inline]
+    pub(crate) fn left(self, spent: u64, held: u64) -> Self {
+        self.get().map_or(self, |limit| Self(limit.saturating_sub(spent).saturating_sub(held)))
+    }
+
+    #[inline]
+    pub(crate) const fn is_spent(self, spent: u64) -> bool {
+        self.is_finite() && spent >= self.0
+    }
+
+    #[inline]
+    pub(crate) const fn room(self, spent: u64, held: u64, wanted: u64) -> Room {
+        let needed = spent.saturating_add(wanted);
+        if needed.saturating_add(held) <= self.0 {
+            Room::Enough
+        } else if needed <= self.0 {
+            Room::Held
+        } else {
+            Room::Exhausted
+        }
+    }
+}
+
+/// Ordered so that the worst of several limits is their maximum.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Room {
+    Enough,
+    Held,
+    Exhausted,
+}
+
+impl Room {
+    #[inline]
+    pub(crate) const fn verdict(self) -> Result<(), Code> {
+        match self {
+            Self::Enough => Ok(()),
+            Self::Held => Err(Code::BudgetHeld),
+            Self::Exhausted => Err(Code::BudgetExhausted),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The decision: eight pure checks, in one fixed order.
+
+use crate::accounts::{AccountId, Accounts};
+use crate::amount::Room;
+use crate::collections::Id;
+use crate::gate::{ApprovalState, WorkItemRules};
+use crate::identity::{Standing, Who};
+use crate::mode::Mode;
+use crate::policy::{Agency, Classes, Kind, PEER_ADMITTED, Policy};
+use crate::request::Ask;
+use crate::storage::Storage;
+use crate::tickets::Tickets;
+use crate::vocabulary::{Check, Code, Origin};
+
+/// A failed check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Denial {
+    /// Which one.
+    pub check: Check,
+    /// Why.
+    pub code: Code,
+}
+
+impl Denial {
+    pub(crate) const APPROVAL_REQUIRED: Self =
+        Self { check: Check::Agency, code: Code::ApprovalRequired };
+}
+
+/// What the host's hooks said. The gate cannot run them itself, as they may call it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookVerdict {
+    /// Every hook said yes, or there are none.
+    Passed,
+    /// One said no.
+    Denied,
+    /// One failed.
+    Failed,
+}
+
+/// Everything that the checks may read about one request.
+pub(crate) struct Case<'a, S: Storage> {
+    pub(crate) policy: &'a Policy<S>,
+    pub(crate) tickets: &'a Tickets<S>,
+    pub(crate) accounts: &'a Accounts<S>,
+    pub(crate) ask: &'a Ask,
+    pub(crate) kind: &'a Kind,
+    /// With no principal, no rank and no grants.
+    pub(crate) standing: &'a Standing,
+    /// The live parent if it names one, or why that parent is no good.
+    pub(crate) parent: Result<Option<Id>, Code>,
+    pub(crate) work_item: WorkItemRules,
+    pub(crate) approval: Option<ApprovalState>,
+    pub(crate) hooks: HookVerdict,
+    pub(crate) vessel_stopped: bool,
+    pub(crate) agent_stopped: bool,
+}
+
+/// The first failure among the enforced checks, and the first among the shadowed ones before it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Judgement {
+    pub(crate) denial: Option<Denial>,
+    pub(crate) would_deny: Option<Denial>,
+}
+
+type Verdict = Result<(), Code>;
+
+/// Makes the table into straight-line code, which a loop over function pointers would not be.
+macro_rules! checks_in_order {
+    ($($check:ident => $function:ident,)*) => {
+        /// Shows each check's verdict to `visit`, in order and up to `last`, while it returns true.
+        #[inline(always)]
+        pub(crate) fn run(&self, last: Check, mut visit: impl FnMut(Check, Verdict) -> bool) {
+            let _ = $((Check::$check <= last && visit(Check::$check, self.$function())))&&*;
+        }
+    };
+}
+
+impl<S: Storage> Case<'_, S> {
+    checks_in_order! {
+        VesselStop => vessel_stop,
+        AgentStop => agent_stop,
+        Lifecycle => lifecycle,
+        Identity => identity,
+        Agency => agency,
+        Scope => scope,
+        Budget => budget,
+        Hooks => hooks,
+    }
+
+    #[inline]
+    fn vessel_stop(&self) -> Verdict {
+        require(!self.vessel_stopped || self.standing.essential, Code::VesselStopped)
+    }
+
+    #[inline]
+    fn agent_stop(&self) -> Verdict {
+        require(!self.agent_stopped, Code::AgentStopped)
+    }
+
+    #[inline]
+    fn lifecycle(&self) -> Verdict {
+        require(
+            self.standing.working || self.ask.who.principal().is_none(),
+            Code::LifecycleInactive,
+        )
+    }
+
+    #[inline]
+    fn identity(&self) -> Verdict {
+        match self.ask.who {
+            Who::Nobody => return Err(Code::IdentityUnresolved),
+            Who::Several => return Err(Code::IdentityAmbiguous),
+            Who::UnlistedSystem => return Err(Code::SystemPrincipalUnlisted),
+            Who::Principal(_) => require(!self.standing.unlisted, Code::SystemPrincipalUnlisted)?,
+        }
+        let is_peer = self.ask.origin == Origin::FederationPeer;
+        require(!is_peer || self.ask.facts & PEER_ADMITTED != 0, Code::PeerNotAdmitted)
+    }
+
+    #[inline]
+    fn agency(&self) -> Verdict {
+        let agency =
+            self.policy.agency(self.kind, self.standing.rank, self.ask.origin, self.ask.facts);
+        match (self.approval, agency) {
+            (Some(ApprovalState::Rejected), _) => Err(Code::ApprovalRejected),
+            (Some(ApprovalState::Used), _) => Err(Code::ApprovalUsed),
+            (Some(ApprovalState::Lapsed), _) => Err(Code::ApprovalExpired),
+            (_, Agency::Allow) | (Some(ApprovalState::Approved), Agency::Escalate) => Ok(()),
+            (_, Agency::Escalate) => Err(Code::ApprovalRequired),
+            (_, Agency::Deny) => Err(Code::AgencyInsufficient),
+        }
+    }
+
+    #[inline]
+    fn scope(&self) -> Verdict {
+        let (ask, parent) = (self.ask, self.parent?);
+        require(!self.work_item.blocked, Code::WorkItemBlocked)?;
+        let is_own = |account| {
+            self.accounts.lineage(Some(account)).any(|id| Some(id) == self.standing.account)
+        };
+        require(ask.account.is_none_or(is_own), Code::ScopeNotGranted)?;
+
+        let has_classes = ask.scope.is_none_or(|scope| self.widest_scope().covers(scope));
+        let has_clearance = ask.clearance.is_none_or(|level| level <= self.highest_clearance());
+        let Some(parent) = parent else {
+            require(has_classes, Code::ScopeNotGranted)?;
+            return require(has_clearance, Code::ClearanceInsufficient);
+        };
+        let mut caps = self.tickets.tallies(parent).iter().enumerate();
+        let has_cap = caps
+            .all(|(unit, above)| ask.capped_units >> unit & 1 == 0 || ask.cap[unit] <= above.cap);
+        require(has_classes && has_clearance && has_cap, Code::TicketWidened)?;
+        require(self.tickets.rows[parent].depth < self.policy.max_depth, Code::TicketTooDeep)
+    }
+
+    #[inline]
+    fn budget(&self) -> Verdict {
+        let Some(account) = self.account() else { return Ok(()) };
+        // A root needs some room even if it reserves nothing: an empty account admits none.
+        let least = u64::from(self.live_parent().is_none());
+        (0..self.policy.units.len())
+            .map(|unit| (unit, self.ask.estimate[unit].max(least)))
+            .filter(|&(_, wanted)| wanted > 0)
+            .map(|(unit, wanted)| self.accounts.room(Some(account), unit, wanted, false))
+            .fold(Room::Enough, Room::max)
+            .verdict()
+    }
+
+    #[inline]
+    fn hooks(&self) -> Verdict {
+        match self.hooks {
+            HookVerdict::Passed => Ok(()),
+            HookVerdict::Denied => Err(Code::HookDenied),
+            HookVerdict::Failed => Err(Code::HookError),
+        }
+    }
+
+    /// Runs the checks up to `last`. A shadowed failure never hides a later enforced one.
+    #[inline(always)]
+    pub(crate) fn judge(&self, last: Check, mode: Mode) -> Judgement {
+        let mut judgement = Judgement::default();
+        let mut fail = |denial: Denial| {
+            let enforced = mode.enforces(Mode::check(denial.check));
+            if enforced { &mut judgement.denial } else { &mut judgement.would_deny }
+                .get_or_insert(denial);
+            enforced
+        };
+        let (mut needs_approval, mut denied) = (false, false);
+        self.run(last, |check, verdict| {
+            match verdict {
+                Ok(()) => {}
+                Err(Code::ApprovalRequired) => needs_approval = true,
+                Err(code) => denied = fail(Denial { check, code }),
+            }
+            !denied
+        });
+        // Nobody is asked to approve what another check would deny.
+        if needs_approval && !denied {
+            fail(Denial::APPROVAL_REQUIRED);
+        }
+        judgement
+    }
+
+    #[inline]
+    pub(crate) fn live_parent(&self) -> Option<Id> {
+        self.parent.ok().flatten()
+    }
+
+    #[inline]
+    pub(crate) fn widest_scope(&self) -> Classes {
+        let above = self.live_parent().map_or(Classes::ALL, |id| self.tickets.slots[id].classes());
+        self.standing.classes & !self.work_item.withheld & above
+    }
+
+    #[inline]
+    pub(crate) fn highest_clearance(&self) -> u8 {
+        let own = self.standing.clearance.unwrap_or(0);
+        self.live_parent().map_or(own, |id| own.min(self.tickets.rows[id].clearance))
+    }
+
+    /// The account that would pay.
+    #[inline]
+    pub(crate) fn account(&self) -> Option<AccountId> {
+        match self.live_parent() {
+            Some(parent) => self.tickets.rows[parent].account,
+            None => self.ask.account.or(self.standing.account),
+        }
+    }
+}
+
+#[inline]
+fn require(holds: bool, code: Code) -> Verdict {
+    if holds { Ok(()) } else { Err(code) }
+}

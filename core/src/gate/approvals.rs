@@ -1,0 +1,267 @@
+//! Requests that wait for an operator, each bound to exactly what was asked.
+
+use super::keys::Earlier;
+use super::{Gate, KindId};
+use crate::clock::Now;
+use crate::collections::{ExtraMap, Id};
+use crate::error::Error;
+use crate::identity::PrincipalId;
+use crate::observer::Observer;
+use crate::record::{Event, Texts};
+use crate::request::{Ask, Request};
+use crate::storage::Storage;
+use crate::tickets::{Ticket, flag};
+use crate::vocabulary::{Check, Code, EventKind};
+
+/// An operator's answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Redeeming gives a ticket, once, if the other checks still pass.
+    Approve,
+    /// Redeeming gives `approval_rejected`.
+    Reject,
+}
+
+/// An approval that waits for an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ApprovalInfo {
+    /// What to answer and redeem it by.
+    pub id: u64,
+    /// Who asked.
+    pub principal: Option<PrincipalId>,
+    /// For what kind of work.
+    pub kind: Option<KindId>,
+    /// The ticket that the work would be a child of.
+    pub parent: Option<Ticket>,
+    /// When it becomes a denial, in nanoseconds since the Unix epoch.
+    pub expires_at: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum ApprovalState {
+    #[default]
+    Pending,
+    Approved,
+    Rejected,
+    Used,
+    /// Never stored: it is the state of every id that the table does not have.
+    Lapsed,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Approval {
+    id: u64,
+    expires: u64,
+    fingerprint: u128,
+    pub(super) parent: Option<Ticket>,
+    pub(super) principal: Option<PrincipalId>,
+    kind: Option<KindId>,
+    key: Option<Id>,
+    state: ApprovalState,
+}
+
+impl Approval {
+    fn is_open(&self) -> bool {
+        matches!(self.state, ApprovalState::Pending | ApprovalState::Approved)
+    }
+}
+
+pub(super) struct Approvals<S: Storage> {
+    table: ExtraMap<S, Approval>,
+    limit: usize,
+    open: usize,
+    next_expiry: u64,
+}
+
+impl<S: Storage> Approvals<S> {
+    pub(super) fn new(limit: usize) -> Self {
+        let table = ExtraMap::<S, _>::with_room(limit.min(super::INITIAL_ROOM));
+        Self { limit: limit.min(table.room()), table, open: 0, next_expiry: u64::MAX }
+    }
+
+    fn find(&self, id: u64) -> Option<Id> {
+        self.table.find(hash(id), |approval| approval.id == id)
+    }
+
+    pub(super) fn state(&self, approval: Id) -> ApprovalState {
+        self.table[approval].state
+    }
+
+    pub(super) fn bound_to(
+        &self,
+        id: u64,
+        fingerprint: u128,
+        parent: Option<Ticket>,
+    ) -> Result<Option<Id>, Error<'static>> {
+        match self.find(id) {
+            Some(found)
+                if (self.table[found].fingerprint, self.table[found].parent)
+                    != (fingerprint, parent) =>
+            {
+                Err(Error::Rule("the approval belongs to a different request"))
+            }
+            found => Ok(found),
+        }
+    }
+}
+
+/// Ids count up, so they spread by themselves; the map ignores the lowest bit.
+fn hash(id: u64) -> u32 {
+    (id << 1) as u32
+}
+
+impl<S: Storage> Gate<S> {
+    /// Answers a pending approval. One that is approved but not yet redeemed may still be rejected.
+    pub fn answer(&mut self, id: u64, answer: Answer, now: Now) -> Result<(), Error<'static>> {
+        self.advance(now);
+        let found = self.approvals.find(id).ok_or(Error::NotPending(id))?;
+        match (self.approvals.state(found), answer) {
+            (ApprovalState::Pending, Answer::Approve) => {
+                self.approvals.table[found].state = ApprovalState::Approved;
+                self.record
+                    .write(self.approval_event(found, EventKind::Approved), &Texts::default());
+                self.observer.approval_resolved(id);
+            }
+            (ApprovalState::Pending | ApprovalState::Approved, Answer::Reject) => {
+                self.finish_approval(found, ApprovalState::Rejected, EventKind::Rejected, 0);
+            }
+            _ => return Err(Error::NotPending(id)),
+        }
+        Ok(())
+    }
+
+    /// The approvals that wait for an answer, in no particular order.
+    pub fn pending(&self) -> impl Iterator<Item = ApprovalInfo> {
+        self.approvals.table.iter().filter_map(|(_, approval)| self.pending_approval(approval.id))
+    }
+
+    /// The approval with this id, if it waits for an answer.
+    pub fn pending_approval(&self, id: u64) -> Option<ApprovalInfo> {
+        let approval = &self.approvals.table[self.approvals.find(id)?];
+        let Approval { principal, kind, parent, .. } = *approval;
+        let expires_at = self.now.utc_at(approval.expires);
+        (approval.state == ApprovalState::Pending).then_some(ApprovalInfo {
+            id,
+            principal,
+            kind,
+            parent,
+            expires_at,
+        })
+    }
+
+    /// Whether the gate still remembers the approval with this id, in any state.
+    pub fn knows_approval(&self, id: u64) -> bool {
+        self.approvals.find(id).is_some()
+    }
+
+    /// Fails only for want of room.
+    #[inline(never)]
+    pub(super) fn escalate(
+        &mut self,
+        request: &Request,
+        ask: &Ask,
+        earlier: &Earlier,
+    ) -> Result<u64, Code> {
+        if let Some(waiting) = earlier.approval {
+            self.record.decision(|_| {});
+            return Ok(self.approvals.table[waiting].id);
+        }
+        let texts = Texts { work_item: request.work_item.unwrap_or_default(), ..Texts::default() };
+        if self.approvals.open == self.approvals.limit || !self.has_room_for_key(earlier) {
+            return Err(Code::ApprovalInboxFull);
+        }
+        if !self.record.admits(texts.entries()) {
+            return Err(Code::RecordBacklog);
+        }
+        if self.approvals.table.len() == self.approvals.limit {
+            self.drop_approvals(|_, approval| !approval.is_open());
+        }
+
+        let id = self.next_id();
+        let place = self.approvals.table.insert(hash(id)).ok_or(Code::ApprovalInboxFull)?;
+        let fingerprint = self.fingerprint(request, ask);
+        let expires = self
+            .now
+            .monotonic
+            .saturating_add(self.kinds.terms(ask.kind, &self.policy).approval_ttl);
+        let (parent, principal, kind) = (request.parent, ask.who.principal(), Some(ask.kind));
+        let key = self.claim_for_approval(earlier, place, parent);
+        let state = ApprovalState::Pending;
+        self.approvals.table[place] =
+            Approval { id, expires, fingerprint, parent, principal, kind, key, state };
+        self.approvals.open += 1;
+        self.approvals.next_expiry = self.approvals.next_expiry.min(expires);
+        self.due_at(expires);
+        if let Some(parent) = parent.and_then(|parent| self.tickets.find_live(parent).ok()) {
+            self.tickets.rows[parent].flags |= flag::HAS_APPROVALS;
+        }
+
+        let event = Event {
+            ticket: self.id_of(parent),
+            code: Some(Code::ApprovalRequired),
+            check: Some(Check::Agency),
+            origin: Some(request.origin),
+            observed: request.observed,
+            ..self.approval_event(place, EventKind::Escalated)
+        };
+        self.counts.escalated += 1;
+        self.counts.disagreements += u64::from(event.disagrees());
+        self.record.decision(|record| record.open(event, &texts));
+        Ok(id)
+    }
+
+    /// Its key, if it has one, goes on with the ticket.
+    pub(super) fn use_approval(&mut self, approval: Id, ticket: u64) {
+        self.approvals.table[approval].key = None;
+        if self.approvals.table[approval].is_open() {
+            self.finish_approval(approval, ApprovalState::Used, EventKind::Redeemed, ticket);
+        }
+    }
+
+    /// Ends the open approvals that `doomed` picks. Answered ones stay, to repeat their answer.
+    pub(super) fn kill_approvals(&mut self, doomed: impl Fn(&Self, &Approval) -> bool) {
+        if self.approvals.open > 0 {
+            self.drop_approvals(|gate, approval| approval.is_open() && doomed(gate, approval));
+        }
+    }
+
+    /// Returns when the next one expires.
+    pub(super) fn expire_approvals(&mut self) -> u64 {
+        if self.approvals.next_expiry <= self.now.monotonic {
+            self.drop_approvals(|gate, approval| approval.expires <= gate.now.monotonic);
+            let expiries = self.approvals.table.iter().map(|(_, approval)| approval.expires);
+            self.approvals.next_expiry = expiries.min().unwrap_or(u64::MAX);
+        }
+        self.approvals.next_expiry
+    }
+
+    fn drop_approvals(&mut self, doomed: impl Fn(&Self, &Approval) -> bool) {
+        let mut cursor = None;
+        while let Some(place) = self.approvals.table.after(cursor) {
+            cursor = Some(place);
+            let approval = self.approvals.table[place];
+            if !doomed(self, &approval) {
+                continue;
+            }
+            if approval.is_open() {
+                self.finish_approval(place, ApprovalState::Lapsed, EventKind::ApprovalLapsed, 0);
+            }
+            if let Some(key) = approval.key {
+                self.keys.remove(key);
+            }
+            self.approvals.table.remove(place);
+        }
+    }
+
+    fn finish_approval(&mut self, place: Id, state: ApprovalState, what: EventKind, ticket: u64) {
+        self.approvals.table[place].state = state;
+        self.approvals.open -= 1;
+        self.record.close(Event { ticket, ..self.approval_event(place, what) });
+        self.observer.approval_resolved(self.approvals.table[place].id);
+    }
+
+    fn approval_event(&self, place: Id, what: EventKind) -> Event {
+        let Approval { id, principal, kind, .. } = self.approvals.table[place];
+        Event { related: id, principal, kind, ..self.event(what) }
+    }
+}

@@ -1,0 +1,170 @@
+//! The arithmetic of caps, reservations and accounts, one unit at a time.
+
+use super::Gate;
+use crate::accounts::{AccountId, Balance, WindowSpend};
+use crate::amount::Room;
+use crate::clock::Now;
+use crate::collections::Id;
+use crate::error::Error;
+use crate::observer::{Observer, Spender, Spending};
+use crate::record::{Event, Texts};
+use crate::storage::Storage;
+use crate::vocabulary::EventKind;
+
+/// Who pays: the nearest live ticket, with all its ancestors, and an account with all above it.
+#[derive(Clone, Copy)]
+pub(super) struct Payer {
+    pub(super) ticket: Option<Id>,
+    pub(super) account: Option<AccountId>,
+}
+
+/// The part of a hold that came out of reservations.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Drawn {
+    pub(super) amount: u64,
+    /// The depth of the highest ticket drawn on. What goes unused returns to that one, which all
+    /// the others can draw on again.
+    pub(super) depth: u8,
+}
+
+impl<S: Storage> Gate<S> {
+    /// Where an account stands.
+    pub fn balance<'a>(&mut self, account: &'a str, now: Now) -> Result<Balance, Error<'a>> {
+        self.advance(now);
+        Ok(self.accounts.get(self.accounts.named(account)?).balance())
+    }
+
+    /// Raises one account's limit until its window ends. The accounts above it keep theirs.
+    pub fn top_up<'a>(
+        &mut self,
+        account: &'a str,
+        amounts: &[(&'a str, u64)],
+        now: Now,
+    ) -> Result<(), Error<'a>> {
+        self.advance(now);
+        let id = self.accounts.named(account)?;
+        let amounts = self.policy.amounts(amounts)?.map(|amount| amount.unwrap_or(0));
+        for (top_up, amount) in self.accounts.get_mut(id).current.top_up.iter_mut().zip(amounts) {
+            *top_up = top_up.saturating_add(amount);
+        }
+        let event = Event { amounts, account: Some(id), ..self.event(EventKind::ToppedUp) };
+        self.record.write(event, &Texts::default());
+        self.observer.room_changed();
+        Ok(())
+    }
+
+    /// What to save of each account, by name, so that a restart refills nothing.
+    pub fn window_spends(&self) -> impl Iterator<Item = (&str, WindowSpend)> {
+        self.accounts
+            .ids()
+            .map(|id| self.accounts.get(id))
+            .map(|account| (&*account.name, account.current))
+    }
+
+    /// Takes over what [`window_spends`](Self::window_spends) gave before a restart.
+    pub fn restore_spend<'a>(
+        &mut self,
+        account: &'a str,
+        saved: WindowSpend,
+        now: Now,
+    ) -> Result<(), Error<'a>> {
+        self.advance(now);
+        self.accounts.restore(self.accounts.named(account)?, saved, now.utc);
+        Ok(())
+    }
+
+    /// Whether `wanted` fits under every ancestor's cap, and in the reservations and the account.
+    #[inline]
+    pub(super) fn room(&self, ticket: Id, unit: usize, wanted: u64) -> Room {
+        let (mut room, mut unreserved) = (Room::Enough, wanted);
+        for id in self.tickets.lineage(Some(ticket)) {
+            let tally = &self.tickets.tallies(id)[unit];
+            room = room.max(tally.cap.room(tally.spent, tally.held, wanted));
+            unreserved = unreserved.saturating_sub(tally.reserved);
+        }
+        if unreserved == 0 {
+            return room;
+        }
+        let row = &self.tickets.rows[ticket];
+        let overdraws =
+            row.may_overdraw >> unit & 1 == 1 && self.tickets.tallies(ticket)[unit].cap.is_finite();
+        room.max(self.accounts.room(row.account, unit, unreserved, overdraws))
+    }
+
+    #[inline]
+    pub(super) fn set_aside(&mut self, payer: Payer, unit: usize, amount: u64) -> Drawn {
+        let mut next = payer.ticket;
+        while let Some(id) = next {
+            let tally = &mut self.tickets.tallies_mut(id)[unit];
+            tally.held = tally.held.saturating_add(amount);
+            next = self.tickets.rows[id].parent;
+        }
+        let drawn = self.draw(payer, unit, amount);
+        self.accounts.hold(payer.account, unit, amount);
+        drawn
+    }
+
+    /// Ends what [`set_aside`](Self::set_aside) began, and charges `actual`.
+    #[inline]
+    pub(super) fn charge(
+        &mut self,
+        payer: Payer,
+        unit: usize,
+        held: u64,
+        drawn: Drawn,
+        actual: u64,
+    ) {
+        self.accounts.release(payer.account, unit, held);
+        if actual > held {
+            self.draw(payer, unit, actual - held);
+        }
+        if actual > 0 {
+            self.accounts.charge(payer.account, unit, actual, &mut self.observer);
+        }
+        let mut next = payer.ticket;
+        while let Some(id) = next {
+            let row = &self.tickets.rows[id];
+            let (spender, is_lender) = (Spender::Ticket(row.id), row.depth == drawn.depth);
+            next = row.parent;
+            let tally = &mut self.tickets.tallies_mut(id)[unit];
+            let (cap, before, after) = (tally.cap, tally.spent, tally.spent.saturating_add(actual));
+            (tally.held, tally.spent) = (tally.held.saturating_sub(held), after);
+            if is_lender && drawn.amount > actual {
+                tally.reserved = tally.reserved.saturating_add(drawn.amount - actual);
+                self.accounts.hold(payer.account, unit, drawn.amount - actual);
+            }
+            if let Some(limit) = cap.get() {
+                self.observer.spent(&Spending { spender, unit, before, after, limit });
+            }
+            if cap.is_spent(after) && !cap.is_spent(before) {
+                self.close_sinks(id, self.policy.units[unit].closes);
+            }
+        }
+    }
+
+    /// Takes up to `amount` out of the reservations, nearest first.
+    #[inline]
+    fn draw(&mut self, payer: Payer, unit: usize, amount: u64) -> Drawn {
+        let (mut drawn, mut next) = (Drawn::default(), payer.ticket);
+        while let Some(id) = next {
+            let reserved = &mut self.tickets.tallies_mut(id)[unit].reserved;
+            let taken = (*reserved).min(amount - drawn.amount);
+            *reserved -= taken;
+            if taken > 0 {
+                drawn = Drawn { amount: drawn.amount + taken, depth: self.tickets.rows[id].depth };
+                self.accounts.release(payer.account, unit, taken);
+            }
+            next = self.tickets.rows[id].parent;
+        }
+        drawn
+    }
+
+    #[cold]
+    fn close_sinks(&mut self, top: Id, sinks: u8) {
+        let mut next = Some(top);
+        while let Some(id) = next {
+            self.tickets.slots[id].keep_sinks(!sinks);
+            next = self.tickets.step(id, top);
+        }
+    }
+}

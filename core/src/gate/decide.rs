@@ -1,0 +1,304 @@
+//! From a request to its outcome.
+
+use super::keys::Earlier;
+use super::{ApprovalState, Gate, KindId};
+use crate::checks::{Case, Denial, HookVerdict};
+use crate::clock::{Now, nanos};
+use crate::collections::Id;
+use crate::error::Error;
+use crate::identity::{PrincipalId, Standing};
+use crate::mode::Mode;
+use crate::record::{Event, Texts};
+use crate::request::{Ask, Prepared, Request};
+use crate::storage::{Storage, require_fit};
+use crate::tickets::Ticket;
+use crate::vocabulary::{Check, Code, EventKind, Space};
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Outcome {
+    /// The work may start. [Close](Gate::close) the ticket when it ends.
+    Admitted(Admission),
+    /// It may not.
+    Denied(Denial),
+    /// It waits for the approval with this id. Ask again with [`Request::approval`] to redeem it.
+    Escalated(u64),
+}
+
+/// A ticket, with the facts about it that never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Admission {
+    /// The authority itself.
+    pub ticket: Ticket,
+    /// Names the ticket in the record, and grants nothing.
+    pub id: u64,
+    /// `None` only in shadow mode, for a name that meant no one principal.
+    pub principal: Option<PrincipalId>,
+    /// `None` only in shadow mode, for a malformed request.
+    pub kind: Option<KindId>,
+    /// The shadowed check that it failed, if any. Every enforcing sink refuses such a ticket.
+    pub would_deny: Option<Denial>,
+}
+
+impl<S: Storage> Gate<S> {
+    /// Decides a request, for a host with no hooks.
+    #[inline]
+    pub fn decide<'a>(&mut self, request: &Request<'a>, now: Now) -> Result<Outcome, Error<'a>> {
+        self.advance(now);
+        self.conclude(request, &self.look_up(request), HookVerdict::Passed)
+    }
+
+    /// Looks up a request's names, so that deciding it need not.
+    #[inline]
+    pub fn prepare<'a>(&self, request: &'a Request<'a>) -> Prepared<'a> {
+        Prepared { request, revision: self.revision, ask: self.look_up(request) }
+    }
+
+    /// Whether hooks could change the outcome: the request is no retry, and nothing else denies it.
+    /// It reserves nothing. Run the hooks, then call [`decide_prepared`](Self::decide_prepared).
+    pub fn needs_hooks(&mut self, request: &Request, now: Now) -> bool {
+        self.advance(now);
+        let Ok(ask) = self.look_up(request) else { return false };
+        let Ok(earlier @ Earlier { ticket: None, .. }) = self.earlier(request, &ask) else {
+            return false;
+        };
+        let judgement = self
+            .case(request, &ask, earlier.state, HookVerdict::Passed)
+            .judge(Check::Budget, self.mode);
+        let is_open = |failure: Option<Denial>| {
+            failure.is_none_or(|denial| denial == Denial::APPROVAL_REQUIRED)
+        };
+        is_open(judgement.denial)
+            && (is_open(judgement.would_deny) || self.mode.enforces(Mode::check(Check::Hooks)))
+    }
+
+    /// Runs every check afresh and commits in the same step, taking `hooks` as the last one's verdict.
+    #[inline]
+    pub fn decide_prepared<'a>(
+        &mut self,
+        prepared: &Prepared<'a>,
+        hooks: HookVerdict,
+        now: Now,
+    ) -> Result<Outcome, Error<'a>> {
+        self.advance(now);
+        let fresh;
+        let ask = if prepared.revision == self.revision {
+            &prepared.ask
+        } else {
+            fresh = self.look_up(prepared.request);
+            &fresh
+        };
+        self.conclude(prepared.request, ask, hooks)
+    }
+
+    /// The verdict of each check but the hooks, whatever the mode. It changes nothing.
+    pub fn explain<'a>(
+        &mut self,
+        request: &Request<'a>,
+        now: Now,
+    ) -> Result<[(Check, Option<Code>); 7], Error<'a>> {
+        self.advance(now);
+        let ask = self.look_up(request)?;
+        let approval = self.earlier(request, &ask)?.state;
+        let mut verdicts = [(Check::VesselStop, None); 7];
+        self.case(request, &ask, approval, HookVerdict::Passed).run(
+            Check::Budget,
+            |check, verdict| {
+                verdicts[check as usize - 1] = (check, verdict.err());
+                true
+            },
+        );
+        Ok(verdicts)
+    }
+
+    /// Turns a call that the host could not even make into a request into what the mode asks for:
+    /// nothing while any check is enforced, and otherwise a counted stand-in for a ticket.
+    pub fn excuse(&mut self, request: &Request, now: Now) -> Option<Admission> {
+        self.advance(now);
+        let denial = Denial { check: Check::Request, code: Code::RequestInvalid };
+        match self.mode.enforces(Mode::check(Check::Request)) {
+            true => None,
+            false => Some(self.stand_in(request, denial, denial.code)),
+        }
+    }
+
+    #[inline]
+    fn look_up<'a>(&self, request: &Request<'a>) -> Result<Ask, Error<'a>> {
+        let policy = &self.policy;
+        if request.ttl.is_some_and(|ttl| ttl.is_zero()) {
+            return Err(Error::Rule("ttl must be above zero"));
+        }
+        if request.key == Some("") {
+            return Err(Error::Rule("a key cannot be empty"));
+        }
+        request.work_item.map_or(Ok(()), require_fit::<S::Text>)?;
+        let (cap, capped_units) = policy.limits(request.cap)?;
+        Ok(Ask {
+            kind: self.kinds.named(request.kind)?,
+            who: self.roster.resolve(request.principal),
+            scope: request.scope.map(|names| policy.classes(names)).transpose()?,
+            clearance: request
+                .clearance
+                .map(|name| policy.level(Space::Clearance, name))
+                .transpose()?,
+            account: request.account.map(|name| self.accounts.named(name)).transpose()?,
+            estimate: policy.amounts(request.estimate)?.map(|amount| amount.unwrap_or(0)),
+            cap,
+            capped_units,
+            ttl: request.ttl.map_or(u64::MAX, nanos),
+            origin: request.origin,
+            facts: policy.facts(request.facts)?,
+        })
+    }
+
+    fn conclude<'a>(
+        &mut self,
+        request: &Request<'a>,
+        ask: &Result<Ask, Error<'a>>,
+        hooks: HookVerdict,
+    ) -> Result<Outcome, Error<'a>> {
+        let (ask, earlier) = match ask {
+            Ok(ask) => match self.earlier(request, ask) {
+                Ok(earlier) => (ask, earlier),
+                Err(error) => return self.malformed(request, error),
+            },
+            Err(error) => return self.malformed(request, *error),
+        };
+        if let Some(id) = earlier.ticket {
+            return Ok(Outcome::Admitted(self.share(id)));
+        }
+        let case = self.case(request, ask, earlier.state, hooks);
+        let judgement = case.judge(Check::Hooks, self.mode);
+        let outcome = match judgement.denial {
+            None => {
+                let terms = self.terms(&case, judgement.would_deny);
+                self.issue(request, ask, &terms, &earlier).map(Outcome::Admitted)
+            }
+            Some(Denial::APPROVAL_REQUIRED) => {
+                self.escalate(request, ask, &earlier).map(Outcome::Escalated)
+            }
+            Some(denial) => return Ok(self.deny(request, ask, denial)),
+        };
+        Ok(outcome.unwrap_or_else(|code| self.no_room(request, ask, judgement.would_deny, code)))
+    }
+
+    #[inline(always)]
+    fn case<'a>(
+        &'a self,
+        request: &Request,
+        ask: &'a Ask,
+        approval: Option<ApprovalState>,
+        hooks: HookVerdict,
+    ) -> Case<'a, S> {
+        let parent = request.parent.map_or(Ok(None), |parent| self.present(parent));
+        let mut case = Case { approval, hooks, ..self.bare_case(ask, parent) };
+        if self.work_items.any_restricted() {
+            let inherited = case.live_parent().and_then(|id| self.tickets.rows[id].work_item);
+            let own = request.work_item.and_then(|name| self.work_items.named(name));
+            case.work_item = self.work_items.rules([own, inherited], ask.kind);
+        }
+        if ask.who.principal().is_none() {
+            case.agent_stopped = self.roster.has_stop(request.principal);
+        }
+        case
+    }
+
+    /// A case with no approval, hook or restriction.
+    #[inline(always)]
+    pub(super) fn bare_case<'a>(
+        &'a self,
+        ask: &'a Ask,
+        parent: Result<Option<Id>, Code>,
+    ) -> Case<'a, S> {
+        let principal = ask.who.principal().map(|id| self.roster.get(id));
+        Case {
+            policy: &self.policy,
+            tickets: &self.tickets,
+            accounts: &self.accounts,
+            ask,
+            kind: self.kinds.terms(ask.kind, &self.policy),
+            standing: principal.map_or(&Standing::NONE, |principal| &principal.standing),
+            parent,
+            work_item: Default::default(),
+            approval: None,
+            hooks: HookVerdict::Passed,
+            vessel_stopped: self.vessel_stop.is_some(),
+            agent_stopped: principal.is_some_and(|principal| principal.is_stopped()),
+        }
+    }
+
+    #[cold]
+    fn malformed<'a>(&mut self, request: &Request, error: Error<'a>) -> Result<Outcome, Error<'a>> {
+        self.excuse(request, self.now).map(Outcome::Admitted).ok_or(error)
+    }
+
+    #[cold]
+    fn no_room(
+        &mut self,
+        request: &Request,
+        ask: &Ask,
+        would_deny: Option<Denial>,
+        code: Code,
+    ) -> Outcome {
+        let denial = Denial { check: Check::Capacity, code };
+        match self.mode.enforces(Mode::check(Check::Capacity)) {
+            true => self.deny(request, ask, denial),
+            false => Outcome::Admitted(self.stand_in(request, would_deny.unwrap_or(denial), code)),
+        }
+    }
+
+    #[inline(never)]
+    fn deny(&mut self, request: &Request, ask: &Ask, denial: Denial) -> Outcome {
+        self.counts.denied += 1;
+        self.record_denial(request, ask.who.principal(), Some(ask.kind), denial, false);
+        Outcome::Denied(denial)
+    }
+
+    /// Shadow mode's answer when there is no ticket to give.
+    fn stand_in(&mut self, request: &Request, denial: Denial, code: Code) -> Admission {
+        let principal = self.roster.resolve(request.principal).principal();
+        let kind = self.kinds.named(request.kind).ok();
+        self.counts.would_deny += 1;
+        self.record_denial(request, principal, kind, denial, true);
+        Admission {
+            ticket: Ticket::stand_in(code),
+            id: self.next_id(),
+            principal,
+            kind,
+            would_deny: Some(denial),
+        }
+    }
+
+    fn record_denial(
+        &mut self,
+        request: &Request,
+        principal: Option<PrincipalId>,
+        kind: Option<KindId>,
+        denial: Denial,
+        shadowed: bool,
+    ) {
+        let event = Event {
+            related: self.id_of(request.parent),
+            principal,
+            kind,
+            code: Some(denial.code),
+            check: Some(denial.check),
+            origin: Some(request.origin),
+            observed: request.observed,
+            shadowed,
+            ..self.event(EventKind::Denied)
+        };
+        let texts = Texts {
+            name: if principal.is_none() { request.principal } else { "" },
+            work_item: request.work_item.unwrap_or_default(),
+            detail: if kind.is_none() { request.kind } else { "" },
+        };
+        self.counts.disagreements += u64::from(event.disagrees());
+        self.record.decision(|record| record.write_refusal(event, &texts));
+    }
+
+    pub(super) fn id_of(&self, ticket: Option<Ticket>) -> u64 {
+        ticket.and_then(|ticket| self.tickets.find(ticket)).map_or(0, |id| self.tickets.rows[id].id)
+    }
+}

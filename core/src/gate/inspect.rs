@@ -1,0 +1,185 @@
+//! Reading the gate's state. Nothing here is gated, and nothing changes.
+
+use super::{Gate, KindId};
+use crate::accounts::AccountId;
+use crate::amount::{Amounts, Limits, NO_LIMITS};
+use crate::checks::Denial;
+use crate::collections::Id;
+use crate::identity::{PrincipalId, PrincipalInfo};
+use crate::policy::{Classes, Policy};
+use crate::storage::Storage;
+use crate::tickets::Ticket;
+use crate::vocabulary::{Cause, Code, Origin};
+
+/// A ticket as it stands, or as it stood when it ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TicketInfo {
+    /// Its id.
+    pub id: u64,
+    /// Its parent's id.
+    pub parent: Option<u64>,
+    /// Whose it is.
+    pub principal: Option<PrincipalId>,
+    /// Its kind of work.
+    pub kind: KindId,
+    /// The account that it spends from.
+    pub account: Option<AccountId>,
+    /// Who started it.
+    pub origin: Origin,
+    /// Its distance from its root.
+    pub depth: u8,
+    /// Its classes.
+    pub scope: Classes,
+    /// The [policy](Gate::policy_number) whose order `scope` is in.
+    pub policy_number: u32,
+    /// When it expires, in nanoseconds since the Unix epoch.
+    pub expires_at: u64,
+    /// What it and its descendants have spent.
+    pub spent: Amounts,
+    /// What a new hold could take under its own cap and its ancestors'.
+    pub remaining: Limits,
+    /// The shadowed check that it, or an ancestor, failed.
+    pub would_deny: Option<Denial>,
+    /// Why it ended.
+    pub ended: Option<Cause>,
+    /// The handles to it that have not been closed.
+    pub handles: u64,
+}
+
+/// What the gate has decided since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Counts {
+    /// Requests that passed every check.
+    pub admitted: u64,
+    /// Requests denied.
+    pub denied: u64,
+    /// Requests sent for approval.
+    pub escalated: u64,
+    /// Requests that only shadow mode let through.
+    pub would_deny: u64,
+    /// Effects refused.
+    pub refused: u64,
+    /// Effects that only shadow mode let through.
+    pub would_refuse: u64,
+    /// Effects, of either sort, that came with no ticket.
+    pub without_ticket: u64,
+    /// Requests that the gate and the host's own checks judged differently.
+    pub disagreements: u64,
+}
+
+impl<S: Storage> Gate<S> {
+    /// The policy in force.
+    #[inline]
+    pub fn policy(&self) -> &Policy<S> {
+        &self.policy
+    }
+
+    /// How many times the policy has been reloaded.
+    #[inline]
+    pub fn policy_number(&self) -> u32 {
+        self.epoch.wrapping_sub(self.first_epoch)
+    }
+
+    /// What it has decided so far.
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// The newest id that it has given a ticket, a hold or an approval.
+    pub fn last_id(&self) -> u64 {
+        self.last_id
+    }
+
+    /// How many tickets are live.
+    pub fn live_tickets(&self) -> usize {
+        self.tickets.live()
+    }
+
+    /// How many holds are open.
+    pub fn open_holds(&self) -> usize {
+        self.holds.open
+    }
+
+    /// A live ticket, as of the gate's last reading of the clock.
+    pub fn ticket(&self, ticket: Ticket) -> Result<TicketInfo, Code> {
+        self.tickets.find_live(ticket).map(|id| self.describe(id))
+    }
+
+    /// A ticket and its ancestors, nearest first, each with its work item; nothing if it is not live.
+    pub fn chain(&self, ticket: Ticket) -> impl Iterator<Item = (TicketInfo, Option<&str>)> {
+        self.tickets.lineage(self.tickets.find_live(ticket).ok()).map(|id| self.with_work_item(id))
+    }
+
+    /// Every live ticket with its work item, in no particular order.
+    pub fn tickets(&self) -> impl Iterator<Item = (TicketInfo, Option<&str>)> {
+        core::iter::successors(self.tickets.live_from(0), |id| {
+            self.tickets.live_from(id.index() + 1)
+        })
+        .map(|id| self.with_work_item(id))
+    }
+
+    /// The one principal that `name` means.
+    pub fn resolve(&self, name: &str) -> Option<PrincipalId> {
+        self.roster.resolve(name).principal()
+    }
+
+    /// A principal, if this gate has one with that id.
+    pub fn principal(&self, id: PrincipalId) -> Option<PrincipalInfo<'_>> {
+        (id.index() < self.roster.principals.len()).then(|| self.roster.info(id))
+    }
+
+    /// A principal's aliases, leaving out its callsign.
+    pub fn aliases(&self, id: PrincipalId) -> impl Iterator<Item = &str> {
+        self.principal(id).into_iter().flat_map(move |_| self.roster.aliases(id))
+    }
+
+    /// The name of a kind, even one that a reload has dropped.
+    pub fn kind_name(&self, kind: KindId) -> Option<&str> {
+        self.kinds.name(kind)
+    }
+
+    /// The name of an account, even one that a reload has dropped.
+    pub fn account_name(&self, account: AccountId) -> Option<&str> {
+        (account.index() < self.accounts.ids().len()).then(|| &*self.accounts.get(account).name)
+    }
+
+    /// The account that this one is beneath.
+    pub fn account_parent(&self, account: AccountId) -> Option<AccountId> {
+        self.account_name(account).and_then(|_| self.accounts.get(account).parent)
+    }
+
+    fn with_work_item(&self, id: Id) -> (TicketInfo, Option<&str>) {
+        (self.describe(id), self.tickets.rows[id].work_item.map(|item| self.work_items.name(item)))
+    }
+
+    #[inline]
+    pub(super) fn describe(&self, id: Id) -> TicketInfo {
+        let (row, slot) = (&self.tickets.rows[id], &self.tickets.slots[id]);
+        let (mut spent, mut remaining) = (Amounts::default(), NO_LIMITS);
+        for (spent, tally) in spent.iter_mut().zip(self.tickets.tallies(id)) {
+            *spent = tally.spent;
+        }
+        for ancestor in self.tickets.lineage(Some(id)) {
+            for (remaining, tally) in remaining.iter_mut().zip(self.tickets.tallies(ancestor)) {
+                *remaining = tally.cap.left(tally.spent, tally.held).min(*remaining);
+            }
+        }
+        TicketInfo {
+            id: row.id,
+            parent: row.parent.map(|parent| self.tickets.rows[parent].id),
+            principal: slot.principal(),
+            kind: row.kind,
+            account: row.account,
+            origin: row.origin,
+            depth: row.depth,
+            scope: slot.classes(),
+            policy_number: self.policy_number(),
+            expires_at: self.now.utc_at(row.expires),
+            spent,
+            remaining,
+            would_deny: row.would_deny,
+            ended: None,
+            handles: row.key.map_or(1, |key| self.keys[key].handles),
+        }
+    }
+}

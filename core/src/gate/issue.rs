@@ -1,0 +1,175 @@
+//! Makes the ticket for a request that has passed.
+
+use super::keys::Earlier;
+use super::{Admission, ApprovalState, Gate};
+use crate::accounts::AccountId;
+use crate::amount::{Amounts, Limits, Room};
+use crate::checks::{Case, Denial};
+use crate::collections::{Id, list};
+use crate::policy::Classes;
+use crate::record::{Event, Texts};
+use crate::request::{Ask, Request};
+use crate::storage::Storage;
+use crate::tickets::{Grant, Row, Tally, Ticket, flag};
+use crate::vocabulary::{Code, EventKind, Sink};
+
+/// What the request comes to, once narrowed by its principal and its kind.
+pub(super) struct Terms {
+    parent: Option<Id>,
+    classes: Classes,
+    clearance: u8,
+    account: Option<AccountId>,
+    ttl: u64,
+    cap: Limits,
+    would_deny: Option<Denial>,
+}
+
+impl<S: Storage> Gate<S> {
+    #[inline(always)]
+    pub(super) fn terms(&self, case: &Case<S>, would_deny: Option<Denial>) -> Terms {
+        let (ask, parent) = (case.ask, case.live_parent());
+        Terms {
+            parent,
+            classes: ask.scope.unwrap_or(Classes::ALL) & case.widest_scope(),
+            clearance: ask.clearance.unwrap_or(u8::MAX).min(case.highest_clearance()),
+            account: case.account(),
+            ttl: ask.ttl.min(case.kind.ttl),
+            cap: core::array::from_fn(|unit| ask.cap[unit].min(case.kind.cap[unit])),
+            would_deny: would_deny.or_else(|| self.tickets.rows[parent?].would_deny),
+        }
+    }
+
+    /// Fails only for want of room, and then changes nothing.
+    #[inline(always)]
+    pub(super) fn issue(
+        &mut self,
+        request: &Request,
+        ask: &Ask,
+        terms: &Terms,
+        earlier: &Earlier,
+    ) -> Result<Admission, Code> {
+        let (principal, would_deny) = (ask.who.principal(), terms.would_deny);
+        let parent = terms.parent.map(|id| &self.tickets.rows[id]);
+        let (parent_id, depth, latest, inherited) = parent.map_or((0, 0, u64::MAX, None), |row| {
+            (row.id, row.depth.saturating_add(1), row.expires, row.work_item)
+        });
+        let name = if principal.is_none() { request.principal } else { "" };
+        let work_item =
+            request.work_item.or_else(|| inherited.map(|item| self.work_items.name(item)));
+        if self.tickets.is_full()
+            || !self.has_room_for_key(earlier)
+            || request.work_item.is_some_and(|name| !self.work_items.has_room_for(name))
+        {
+            return Err(Code::TicketRegistryFull);
+        }
+        if !self
+            .record
+            .admits(Texts { name, work_item: work_item.unwrap_or_default(), detail: "" }.entries())
+        {
+            return Err(Code::RecordBacklog);
+        }
+
+        let slot = self.tickets.vacancy().ok_or(Code::TicketRegistryFull)?;
+        let id = self.next_id();
+        let expires = self.now.monotonic.saturating_add(terms.ttl).min(latest);
+        let reserved = if would_deny.is_none() { ask.estimate } else { Amounts::default() };
+        let (open_sinks, may_overdraw) = self.open_tallies(slot, terms, &reserved);
+        let work_item = self.work_items.join(request.work_item, inherited);
+        let approved =
+            if earlier.state == Some(ApprovalState::Approved) { flag::APPROVED } else { 0 };
+        self.tickets.rows[slot] = Row {
+            id,
+            born: self.now.monotonic,
+            expires,
+            ttl: terms.ttl,
+            parent: terms.parent,
+            work_item,
+            facts: ask.facts,
+            kind: ask.kind,
+            account: terms.account,
+            depth,
+            origin: ask.origin,
+            clearance: terms.clearance,
+            may_overdraw,
+            flags: approved | if ask.clearance.is_some() { flag::NEEDS_CLEARANCE } else { 0 },
+            would_deny,
+            ..Row::BLANK
+        };
+        self.tickets.attach(slot);
+        self.due_at(expires);
+        if let Some(principal) = principal {
+            let head = &mut self.roster.principals[principal].first_ticket;
+            *head = list::push(&mut self.tickets.rows, *head, slot, |row| &mut row.of_principal);
+        }
+        let tag = self.secret.tag(id);
+        let open_sinks = if would_deny.is_none() { open_sinks } else { 0 };
+        let grant = Grant {
+            tag,
+            classes: terms.classes,
+            open_sinks,
+            expires,
+            epoch: self.epoch,
+            principal,
+        };
+        self.tickets.slots[slot].issue(&grant);
+        if !earlier.is_nothing() {
+            self.claim(earlier, slot, request.parent);
+        }
+
+        let event = Event {
+            ticket: id,
+            related: parent_id,
+            amounts: reserved,
+            principal,
+            kind: Some(ask.kind),
+            account: terms.account,
+            code: would_deny.map(|denial| denial.code),
+            check: would_deny.map(|denial| denial.check),
+            origin: Some(ask.origin),
+            observed: request.observed,
+            shadowed: would_deny.is_some(),
+            ..self.event(EventKind::Admitted)
+        };
+        *if event.shadowed { &mut self.counts.would_deny } else { &mut self.counts.admitted } += 1;
+        self.counts.disagreements += u64::from(event.disagrees());
+        let texts = Texts {
+            name,
+            work_item: work_item.map_or("", |item| self.work_items.name(item)),
+            detail: "",
+        };
+        self.record.decision(|record| record.open(event, &texts));
+
+        let ticket = Ticket { slot: slot.index() as u64, tag };
+        Ok(Admission { ticket, id, principal, kind: Some(ask.kind), would_deny })
+    }
+
+    /// Sets a new ticket's caps and takes its reservation. Returns the sinks that it starts with
+    /// and the units in which it may overdraw, both as bits.
+    #[inline(always)]
+    fn open_tallies(&mut self, slot: Id, terms: &Terms, reserved: &Amounts) -> (u8, u8) {
+        let mut open_sinks =
+            terms.parent.map_or(Sink::EVERY_BIT, |id| self.tickets.slots[id].open_sinks());
+        let mut may_overdraw = 0;
+        for (unit, declared) in self.policy.units.iter().enumerate() {
+            let (mut cap, mut in_flight) = (terms.cap[unit], true);
+            if let Some(parent) = terms.parent {
+                let above = self.tickets.tallies(parent)[unit].cap;
+                cap = cap.min(above);
+                // Or an uncapped ticket could overdraw without end, one capped child at a time.
+                in_flight = (above.is_finite()
+                    && self.tickets.rows[parent].may_overdraw >> unit & 1 == 1)
+                    || self.accounts.room(terms.account, unit, 1, false) != Room::Exhausted;
+            }
+            may_overdraw |= u8::from(in_flight) << unit;
+            if cap.is_spent(0) {
+                open_sinks &= !declared.closes;
+            }
+            self.tickets.tallies_mut(slot)[unit] =
+                Tally { cap, spent: 0, held: 0, reserved: reserved[unit] };
+            if reserved[unit] > 0 {
+                self.accounts.hold(terms.account, unit, reserved[unit]);
+            }
+        }
+        (open_sinks, may_overdraw)
+    }
+}

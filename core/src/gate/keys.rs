@@ -1,0 +1,146 @@
+//! Charging once: ties a request to the ticket or the approval that it got before.
+
+use super::{Admission, ApprovalState, Gate};
+use crate::collections::Id;
+use crate::error::Error;
+use crate::request::{Ask, Request};
+use crate::storage::Storage;
+use crate::tickets::Ticket;
+
+#[derive(Default)]
+pub(super) struct Key {
+    digest: u128,
+    fingerprint: u128,
+    parent: Option<Ticket>,
+    /// It has an approval until it has a ticket.
+    approval: Option<Id>,
+    ticket: Option<Id>,
+    pub(super) handles: u64,
+}
+
+/// What the gate already knows of a request.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Earlier {
+    /// Of the key and the principal together.
+    digest: Option<u128>,
+    key: Option<Id>,
+    pub(super) fingerprint: u128,
+    pub(super) ticket: Option<Id>,
+    pub(super) approval: Option<Id>,
+    pub(super) state: Option<ApprovalState>,
+}
+
+impl Earlier {
+    #[inline]
+    pub(super) fn is_nothing(&self) -> bool {
+        self.digest.is_none() && self.approval.is_none()
+    }
+}
+
+impl<S: Storage> Gate<S> {
+    #[inline]
+    pub(super) fn earlier(&self, request: &Request, ask: &Ask) -> Result<Earlier, Error<'static>> {
+        match (request.key, request.approval) {
+            (None, None) => Ok(Earlier::default()),
+            _ => self.recall(request, ask),
+        }
+    }
+
+    fn recall(&self, request: &Request, ask: &Ask) -> Result<Earlier, Error<'static>> {
+        let fingerprint = self.fingerprint(request, ask);
+        let digest = request.key.zip(ask.who.principal()).map(|pair| self.secret.digest(pair));
+        let key =
+            digest.and_then(|digest| self.keys.find(digest as u32, |key| key.digest == digest));
+        let mut earlier = Earlier { digest, key, fingerprint, ..Earlier::default() };
+        if let Some(key) = key.map(|key| &self.keys[key]) {
+            // A retry made inside the work itself has that work's ticket as its parent.
+            let itself = key.ticket.map(|id| self.tickets.ticket(id));
+            let same_parent =
+                request.parent == key.parent || (itself.is_some() && request.parent == itself);
+            if key.fingerprint != fingerprint || !same_parent {
+                return Err(Error::KeyReused);
+            }
+            (earlier.ticket, earlier.approval) = (key.ticket, key.approval);
+        }
+        if let Some(id) = request.approval {
+            earlier.approval = self.approvals.bound_to(id, fingerprint, request.parent)?;
+            earlier.state = Some(ApprovalState::Lapsed);
+        }
+        earlier.state = earlier.approval.map(|id| self.approvals.state(id)).or(earlier.state);
+        Ok(earlier)
+    }
+
+    /// Of all that a request asks for but its parent. It digests names where a reload may change
+    /// numbers, and ignores their order.
+    pub(super) fn fingerprint(&self, request: &Request, ask: &Ask) -> u128 {
+        let of_set = |names: &[&str]| {
+            let distinct =
+                names.iter().enumerate().filter(|&(place, name)| !names[..place].contains(name));
+            distinct.fold(0, |digest, (_, name)| digest ^ self.secret.digest(name))
+        };
+        self.secret.digest((
+            (ask.who.principal(), ask.kind, ask.account, ask.origin, ask.ttl),
+            (ask.estimate, ask.cap, ask.capped_units, request.key),
+            (
+                request.scope.map(of_set),
+                of_set(request.facts),
+                request.clearance,
+                request.work_item,
+            ),
+        ))
+    }
+
+    #[inline]
+    pub(super) fn has_room_for_key(&self, earlier: &Earlier) -> bool {
+        earlier.digest.is_none() || earlier.key.is_some() || self.keys.room() > 0
+    }
+
+    /// Gives a new ticket the request's key, and uses up its approval.
+    pub(super) fn claim(&mut self, earlier: &Earlier, ticket: Id, parent: Option<Ticket>) {
+        let of_key = earlier.key.and_then(|key| self.keys[key].approval);
+        for approval in [of_key, earlier.approval].into_iter().flatten() {
+            self.use_approval(approval, self.tickets.rows[ticket].id);
+        }
+        if let Some(key) = self.keep_key(earlier, parent) {
+            (self.keys[key].ticket, self.keys[key].approval) = (Some(ticket), None);
+            self.tickets.rows[ticket].key = Some(key);
+        }
+    }
+
+    /// Gives a new approval the request's key.
+    pub(super) fn claim_for_approval(
+        &mut self,
+        earlier: &Earlier,
+        approval: Id,
+        parent: Option<Ticket>,
+    ) -> Option<Id> {
+        let key = self.keep_key(earlier, parent)?;
+        self.keys[key].approval = Some(approval);
+        Some(key)
+    }
+
+    fn keep_key(&mut self, earlier: &Earlier, parent: Option<Ticket>) -> Option<Id> {
+        let digest = earlier.digest?;
+        let key = earlier.key.or_else(|| self.keys.insert(digest as u32))?;
+        let fingerprint = earlier.fingerprint;
+        self.keys[key] =
+            Key { digest, fingerprint, parent, approval: None, ticket: None, handles: 1 };
+        Some(key)
+    }
+
+    /// Another handle to a live ticket.
+    pub(super) fn share(&mut self, id: Id) -> Admission {
+        let row = &self.tickets.rows[id];
+        if let Some(key) = row.key {
+            self.keys[key].handles += 1;
+        }
+        self.record.decision(|_| {});
+        Admission {
+            ticket: self.tickets.ticket(id),
+            id: row.id,
+            principal: self.tickets.slots[id].principal(),
+            kind: Some(row.kind),
+            would_deny: row.would_deny,
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Numbers for kinds that outlast reloads, so that tickets and events keep their meaning.
+
+use crate::collections::{Id, RuleMap, hash_text, index_type};
+use crate::error::Error;
+use crate::limits;
+use crate::policy::{Kind, Policy};
+use crate::storage::{Storage, Text};
+use crate::vocabulary::Space;
+
+index_type! {
+    /// A kind of work, as events name it. A reload does not change it.
+    pub KindId(u16)
+}
+
+#[derive(Default)]
+struct Known<T> {
+    name: T,
+    /// In the policy now in force.
+    place: Option<u16>,
+}
+
+pub(super) struct Kinds<S: Storage>(RuleMap<S, Known<S::Text>>);
+
+impl<S: Storage> Kinds<S> {
+    pub(super) fn new() -> Self {
+        Self(RuleMap::<S, _>::with_room(0))
+    }
+
+    #[inline]
+    fn ever_named(&self, name: &str) -> Option<Id> {
+        self.0.find(hash_text(0, name.as_bytes()), |known| *known.name == *name)
+    }
+
+    #[inline]
+    pub(super) fn named<'a>(&self, name: &'a str) -> Result<KindId, Error<'a>> {
+        let declared = self.ever_named(name).filter(|&id| self.0[id].place.is_some());
+        declared.map(|id| KindId::at(id.index())).ok_or(Error::Undeclared(Space::Kind, name))
+    }
+
+    pub(super) fn name(&self, kind: KindId) -> Option<&str> {
+        (kind.index() < self.0.len()).then(|| &*self.0[Id::at(kind.index())].name)
+    }
+
+    /// A kind that the policy has dropped allows nobody.
+    #[inline]
+    pub(super) fn terms<'p>(&self, kind: KindId, policy: &'p Policy<S>) -> &'p Kind {
+        self.0[Id::at(kind.index())]
+            .place
+            .map_or(&Kind::DROPPED, |place| &policy.kinds[usize::from(place)])
+    }
+
+    pub(super) fn has_room_for(&self, policy: &Policy<S>) -> bool {
+        let new = policy.names(Space::Kind).filter(|name| self.ever_named(name).is_none()).count();
+        new <= self.0.room().min(limits::KINDS - self.0.len())
+    }
+
+    pub(super) fn adopt(&mut self, policy: &Policy<S>) {
+        (0..self.0.len()).for_each(|index| self.0[Id::at(index)].place = None);
+        for (place, name) in policy.names(Space::Kind).enumerate() {
+            if let Some(id) =
+                self.ever_named(name).or_else(|| self.0.insert(hash_text(0, name.as_bytes())))
+            {
+                self.0[id].name.set(name);
+                self.0[id].place = Some(place as u16);
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! How tickets go on, and how they end.
+
+use super::Gate;
+use crate::amount::Amounts;
+use crate::checks::Denial;
+use crate::clock::Now;
+use crate::collections::{Id, list};
+use crate::mode::Mode;
+use crate::observer::Observer;
+use crate::record::{Event, Texts};
+use crate::storage::Storage;
+use crate::tickets::{Ticket, flag, publish};
+use crate::vocabulary::{Cause, Check, Code, EventKind};
+
+impl<S: Storage> Gate<S> {
+    /// Gives up one handle. With the last, the ticket ends, and so do its descendants.
+    /// Fails, and changes nothing, if it is not live.
+    #[inline]
+    pub fn close(&mut self, ticket: Ticket, now: Now) -> Result<(), Code> {
+        self.advance(now);
+        let id = self.tickets.find_live(ticket)?;
+        if let Some(key) = self.tickets.rows[id].key {
+            self.keys[key].handles -= 1;
+            if self.keys[key].handles > 0 {
+                return Ok(());
+            }
+        }
+        while let Some(child) = self.tickets.rows[id].first_child {
+            self.end_tree(child, Cause::Closed);
+        }
+        self.end(id, Cause::Closed, 0);
+        Ok(())
+    }
+
+    /// Ends a ticket and its descendants for good, and returns how many that was. Once it returns,
+    /// none of them passes a check on any thread.
+    pub fn revoke(&mut self, ticket: Ticket, now: Now) -> Result<u64, Code> {
+        self.advance(now);
+        let revoked = self.end_tree(self.tickets.find_live(ticket)?, Cause::Revoked);
+        publish();
+        Ok(revoked)
+    }
+
+    /// Reruns checks 1 to 6, then gives the ticket its `ttl` afresh, up to its kind's `max_life`
+    /// and its parent's expiry. A ticket that is denied lives on until its old expiry.
+    pub fn renew(&mut self, ticket: Ticket, now: Now) -> Result<(), Denial> {
+        self.advance(now);
+        let id = match self.tickets.find_live(ticket) {
+            Ok(id) => id,
+            Err(code) if self.mode.enforces(Mode::check(Check::Scope)) => {
+                return Err(Denial { check: Check::Scope, code });
+            }
+            Err(_) => return Ok(()),
+        };
+        let ask = self.ask_again(id);
+        let judgement = self.live_case(id, &ask).judge(Check::Scope, self.mode);
+        let failure = judgement.denial.or(judgement.would_deny);
+        let event = Event {
+            code: failure.map(|denial| denial.code),
+            check: failure.map(|denial| denial.check),
+            shadowed: judgement.denial.is_none() && failure.is_some(),
+            ..self.ticket_event(
+                id,
+                if judgement.denial.is_some() { EventKind::Denied } else { EventKind::Renewed },
+            )
+        };
+        self.record.write_refusal(event, &Texts::default());
+        if let Some(denial) = judgement.denial {
+            return Err(denial);
+        }
+
+        let (row, kind) = (&self.tickets.rows[id], self.kinds.terms(ask.kind, &self.policy));
+        let latest = row.parent.map_or(u64::MAX, |parent| self.tickets.rows[parent].expires);
+        let wanted = self.now.monotonic.saturating_add(row.ttl.min(kind.ttl));
+        let expires = wanted.min(row.born.saturating_add(kind.max_life)).min(latest);
+        if expires > row.expires {
+            self.tickets.extend(id, expires);
+        }
+        Ok(())
+    }
+
+    /// Has the observer hear when this ticket ends, and says whether it would have anyway.
+    /// Fails if the ticket is not live.
+    #[inline]
+    pub fn watch(&mut self, ticket: Ticket) -> Result<bool, Code> {
+        let id = self.tickets.find_live(ticket)?;
+        let watched = self.tickets.rows[id].has(flag::WATCHED);
+        self.tickets.rows[id].flags |= flag::WATCHED;
+        Ok(watched)
+    }
+
+    /// Ends every ticket and approval, and charges every open hold as held.
+    pub fn shut_down(&mut self, now: Now) {
+        self.advance(now);
+        self.charge_holds_due(u64::MAX);
+        self.kill_approvals(|_, _| true);
+        self.each_live(|gate, id| {
+            gate.end_tree(id, Cause::Shutdown);
+        });
+        publish();
+    }
+
+    /// Visits each ticket that is still live when its turn comes.
+    pub(super) fn each_live(&mut self, mut visit: impl FnMut(&mut Self, Id)) {
+        let mut from = 0;
+        while let Some(id) = self.tickets.live_from(from) {
+            from = id.index() + 1;
+            visit(self, id);
+        }
+    }
+
+    /// Ends a subtree from the leaves up, and returns its size.
+    #[inline(never)]
+    pub(super) fn end_tree(&mut self, top: Id, cause: Cause) -> u64 {
+        let (mut id, mut ended) = (top, 0);
+        loop {
+            while let Some(child) = self.tickets.rows[id].first_child {
+                id = child;
+            }
+            let row = &self.tickets.rows[id];
+            let (parent, handles) = (row.parent, row.key.map_or(1, |key| self.keys[key].handles));
+            self.end(id, cause, handles);
+            ended += 1;
+            match parent {
+                Some(parent) if id != top => id = parent,
+                _ => return ended,
+            }
+        }
+    }
+
+    /// Ends a ticket that has no children.
+    #[inline(always)]
+    fn end(&mut self, id: Id, cause: Cause, handles: u64) {
+        let row = &self.tickets.rows[id];
+        let (account, key, work_item) = (row.account, row.key, row.work_item);
+        if row.has(flag::WATCHED | flag::HAS_APPROVALS) || row.first_hold.is_some() {
+            self.notify_of_end(id, cause, handles);
+        }
+        let mut spent = Amounts::default();
+        for ((unit, tally), spent) in self.tickets.tallies(id).iter().enumerate().zip(&mut spent) {
+            *spent = tally.spent;
+            if tally.reserved > 0 {
+                self.accounts.release(account, unit, tally.reserved);
+            }
+        }
+        let event = self.ticket_event(id, EventKind::Ended);
+        if let Some(principal) = event.principal {
+            let head = &mut self.roster.principals[principal].first_ticket;
+            *head = list::remove(&mut self.tickets.rows, *head, id, |row| &mut row.of_principal);
+        }
+        if let Some(key) = key {
+            self.keys.remove(key);
+        }
+        if let Some(item) = work_item {
+            self.work_items.leave(item);
+        }
+        self.tickets.detach(id, cause);
+        self.record.close(Event {
+            amounts: spent,
+            code: Some(cause.code()),
+            cause: Some(cause),
+            ..event
+        });
+        self.observer.room_changed();
+    }
+
+    /// Tells whatever depends on a ticket: its watcher, its holds, and approvals for its children.
+    #[inline(never)]
+    fn notify_of_end(&mut self, id: Id, cause: Cause, handles: u64) {
+        if self.tickets.rows[id].has(flag::WATCHED) {
+            let mut info = self.describe(id);
+            (info.ended, info.handles) = (Some(cause), handles);
+            self.observer.ticket_ended(self.tickets.ticket(id), &info);
+        }
+        if self.tickets.rows[id].first_hold.is_some() {
+            self.bequeath_holds(id);
+        }
+        if self.tickets.rows[id].has(flag::HAS_APPROVALS) {
+            let ticket = self.tickets.ticket(id);
+            self.kill_approvals(|_, approval| approval.parent == Some(ticket));
+        }
+    }
+}

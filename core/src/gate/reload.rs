@@ -1,0 +1,169 @@
+//! Changing the policy under live tickets.
+
+use super::Gate;
+use crate::clock::Now;
+use crate::error::Error;
+use crate::identity::Standing;
+use crate::limits::LEVELS;
+use crate::policy::{Classes, Policy};
+use crate::record::{Event, Texts};
+use crate::storage::Storage;
+use crate::tickets::{flag, publish};
+use crate::vocabulary::{EventKind, Space};
+
+/// For each place in one space of the old policy, that name's place in the new one.
+struct Renumbering(heapless::Vec<Option<u8>, LEVELS, u8>);
+
+impl Renumbering {
+    fn new<S: Storage>(old: &Policy<S>, new: &Policy<S>, space: Space) -> Self {
+        Self(old.names(space).map(|name| new.level(space, name).ok()).collect())
+    }
+
+    fn place(&self, old: u8) -> Option<u8> {
+        self.0.get(usize::from(old)).copied().flatten()
+    }
+
+    fn bits(&self, mut old: u64) -> u64 {
+        let mut new = 0;
+        while old != 0 {
+            new |= self.place(old.trailing_zeros() as u8).map_or(0, |place| 1 << place);
+            old &= old - 1;
+        }
+        new
+    }
+}
+
+impl<S: Storage> Gate<S> {
+    /// Puts another policy in force. Live tickets are narrowed to match, and those that no longer
+    /// pass are revoked; spend is kept. On an error the old policy stays.
+    ///
+    /// It cannot change the units, nor drop a rank, clearance or account that a principal has.
+    pub fn reload(&mut self, policy: Policy<S>, now: Now) -> Result<(), Error<'static>> {
+        self.advance(now);
+        let [ranks, clearances, classes, facts] =
+            [Space::Rank, Space::Clearance, Space::Class, Space::Fact]
+                .map(|space| Renumbering::new(&self.policy, &policy, space));
+        self.require_same_units(&policy)?;
+        self.require_room_for(&policy)?;
+        self.require_names_in_use(&policy, &ranks, &clearances)?;
+
+        self.policy = policy;
+        self.epoch = self.epoch.wrapping_add(1);
+        let renumber = |old: Classes| Classes(classes.bits(old.0));
+        for principal in
+            self.roster.principals.iter_mut().filter(|principal| principal.standing.rank.is_some())
+        {
+            let standing = &mut principal.standing;
+            standing.rank = standing.rank.and_then(|rank| ranks.place(rank));
+            standing.clearance = standing.clearance.and_then(|level| clearances.place(level));
+            standing.grants = renumber(standing.grants);
+            standing.derive(&principal.state, &self.policy);
+        }
+        self.work_items.renumber(renumber);
+        self.adopt_policy();
+        self.hold_again();
+
+        self.each_live(|gate, id| {
+            let (slot, row) = (&gate.tickets.slots[id], &mut gate.tickets.rows[id]);
+            slot.renumber(gate.epoch, renumber(slot.classes()));
+            row.facts = facts.bits(row.facts.into()) as u32;
+            // Nobody has the highest level, so a ticket that needs a dropped one fails.
+            let dropped = if row.has(flag::NEEDS_CLEARANCE) { u8::MAX } else { 0 };
+            row.clearance = clearances.place(row.clearance).unwrap_or(dropped);
+            let account = row.account;
+            for (unit, tally) in gate.tickets.tallies(id).iter().enumerate() {
+                gate.accounts.hold(account, unit, tally.reserved);
+            }
+        });
+        self.each_live(|gate, id| {
+            if gate.tickets.rows[id].parent.is_none() {
+                gate.recheck_tree(id);
+            }
+        });
+        publish();
+        Ok(())
+    }
+
+    fn require_same_units(&self, policy: &Policy<S>) -> Result<(), Error<'static>> {
+        let terms = |policy: &Policy<S>| {
+            policy.units.clone().into_iter().map(|unit| (unit.closes, unit.each))
+        };
+        let same = self.policy.names(Space::Unit).eq(policy.names(Space::Unit))
+            && terms(&self.policy).eq(terms(policy));
+        if same {
+            Ok(())
+        } else {
+            Err(Error::Rule("a reload cannot change the units; start a new gate for that"))
+        }
+    }
+
+    pub(super) fn require_room_for(&self, policy: &Policy<S>) -> Result<(), Error<'static>> {
+        let new_systems =
+            policy.names(Space::System).filter(|name| self.roster.with_id(name).is_none()).count();
+        if !self.kinds.has_room_for(policy) {
+            Err(Error::Full("kinds"))
+        } else if !self.accounts.has_room_for(policy) {
+            Err(Error::Full("accounts"))
+        } else if new_systems > self.roster.room() {
+            Err(Error::Full("principals"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn require_names_in_use(
+        &self,
+        policy: &Policy<S>,
+        ranks: &Renumbering,
+        clearances: &Renumbering,
+    ) -> Result<(), Error<'static>> {
+        for id in self.roster.ids() {
+            let Standing { rank: Some(rank), clearance, account, .. } =
+                self.roster.get(id).standing
+            else {
+                continue;
+            };
+            if ranks.place(rank).is_none() {
+                return Err(Error::InUse(Space::Rank, id));
+            }
+            if clearance.is_some_and(|level| clearances.place(level).is_none()) {
+                return Err(Error::InUse(Space::Clearance, id));
+            }
+            if account.is_some_and(|id| {
+                policy.place(Space::Account, &self.accounts.get(id).name).is_err()
+            }) {
+                return Err(Error::InUse(Space::Account, id));
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings kinds, accounts and system principals in line with the policy.
+    pub(super) fn adopt_policy(&mut self) {
+        self.revision = self.revision.wrapping_add(1);
+        self.kinds.adopt(&self.policy);
+        self.accounts.adopt(&self.policy, self.now.utc);
+        for principal in
+            self.roster.principals.iter_mut().filter(|principal| principal.standing.rank.is_none())
+        {
+            principal.standing = Standing { working: true, unlisted: true, ..Standing::NONE };
+        }
+        for (name, system) in self.policy.names(Space::System).zip(self.policy.systems.iter()) {
+            let Some(id) = self.roster.with_id(name).or_else(|| self.roster.add(name)) else {
+                continue;
+            };
+            self.roster.principals[id].standing = Standing {
+                grants: system.grants,
+                classes: system.grants,
+                account: self.accounts.declared_at(&self.policy, system.account),
+                clearance: Some(system.clearance),
+                working: true,
+                essential: system.essential,
+                ..Standing::NONE
+            };
+        }
+        let event =
+            Event { related: self.policy_number().into(), ..self.event(EventKind::PolicyLoaded) };
+        self.record.write(event, &Texts::default());
+    }
+}

@@ -1,0 +1,144 @@
+//! The exact check, for whatever a [`Checker`](crate::Checker) does not pass.
+
+use super::{Admission, Gate};
+use crate::clock::Now;
+use crate::collections::Id;
+use crate::mode::Mode;
+use crate::record::{Event, Texts};
+use crate::storage::Storage;
+use crate::tickets::Ticket;
+use crate::vocabulary::{Code, EventKind, Sink};
+
+/// What some work is about to do.
+#[derive(Clone, Copy, Debug)]
+pub struct Effect<'a> {
+    /// Where.
+    pub sink: Sink,
+    /// The model, tool, program, host, store or channel. With none, only a `*` at the sink passes.
+    pub name: Option<&'a str>,
+    /// If given, the ticket must be this principal's.
+    pub principal: Option<&'a str>,
+    /// The call site, which the record keeps with a refusal.
+    pub site: Option<&'a str>,
+    /// Names the ticket in the record, in case the gate no longer knows it.
+    pub admission: Option<&'a Admission>,
+}
+
+impl<'a> Effect<'a> {
+    /// An effect at `sink` with no name.
+    #[inline]
+    pub const fn at(sink: Sink) -> Self {
+        Self { sink, name: None, principal: None, site: None, admission: None }
+    }
+
+    /// An effect on `name` at `sink`.
+    #[inline]
+    pub const fn named(sink: Sink, name: &'a str) -> Self {
+        Self { name: Some(name), ..Self::at(sink) }
+    }
+}
+
+impl<S: Storage> Gate<S> {
+    /// Checks a ticket, and records a refusal. A shadowed sink records it too, and passes.
+    pub fn check(&mut self, ticket: Option<Ticket>, effect: &Effect, now: Now) -> Result<(), Code> {
+        self.verdict(ticket, effect, now).or_else(|code| self.refuse(ticket, effect, code))
+    }
+
+    /// What [`check`](Self::check) would say at an enforcing sink. It records nothing.
+    pub fn verdict(
+        &mut self,
+        ticket: Option<Ticket>,
+        effect: &Effect,
+        now: Now,
+    ) -> Result<(), Code> {
+        self.advance(now);
+        self.authorize(ticket, effect).map(drop)
+    }
+
+    /// Records a refusal, and passes if the sink is shadowed.
+    pub(super) fn refuse(
+        &mut self,
+        ticket: Option<Ticket>,
+        effect: &Effect,
+        code: Code,
+    ) -> Result<(), Code> {
+        let shadowed = !self.mode.enforces(Mode::sink(effect.sink));
+        let base = self.effect_event(
+            ticket.and_then(|ticket| self.tickets.find(ticket)),
+            effect,
+            EventKind::Refused,
+        );
+        let event = Event { code: Some(code), shadowed, ..base };
+        let texts = Texts {
+            detail: effect.site.unwrap_or_default(),
+            ..Texts::name(effect.name.unwrap_or_default())
+        };
+        self.record.write_refusal(event, &texts);
+        *if shadowed { &mut self.counts.would_refuse } else { &mut self.counts.refused } += 1;
+        self.counts.without_ticket += u64::from(code == Code::TicketMissing);
+        if shadowed { Ok(()) } else { Err(code) }
+    }
+
+    /// The live row of a ticket. A test ticket at a test gate passes, and has none.
+    #[inline]
+    pub(super) fn present(&self, ticket: Ticket) -> Result<Option<Id>, Code> {
+        match self.tickets.find_live(ticket) {
+            Err(Code::TicketTestRefused) if self.test => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    #[inline]
+    pub(super) fn authorize(
+        &self,
+        ticket: Option<Ticket>,
+        effect: &Effect,
+    ) -> Result<Option<Id>, Code> {
+        let Some(id) = self.present(ticket.ok_or(Code::TicketMissing)?)? else { return Ok(None) };
+        let slot = &self.tickets.slots[id];
+        if let Some(denial) = self.tickets.rows[id].would_deny {
+            return Err(denial.code);
+        }
+        if effect
+            .principal
+            .is_some_and(|name| self.roster.resolve(name).principal() != slot.principal())
+        {
+            return Err(Code::TicketPrincipalMismatch);
+        }
+        if (slot.classes() & self.policy.patterns.classes(effect.sink, effect.name)).is_empty() {
+            return Err(Code::TicketOutOfScope);
+        }
+        if slot.open_sinks() & effect.sink.bit() == 0 {
+            return Err(Code::BudgetExhausted);
+        }
+        Ok(Some(id))
+    }
+
+    #[inline]
+    pub(super) fn effect_event(&self, id: Option<Id>, effect: &Effect, what: EventKind) -> Event {
+        let base = match (id, effect.admission) {
+            (Some(id), _) => self.ticket_event(id, what),
+            (None, Some(&Admission { id, principal, kind, .. })) => {
+                Event { ticket: id, principal, kind, ..self.event(what) }
+            }
+            (None, None) => Event {
+                principal: effect.principal.and_then(|name| self.resolve(name)),
+                ..self.event(what)
+            },
+        };
+        Event { sink: Some(effect.sink), ..base }
+    }
+
+    #[inline]
+    pub(super) fn ticket_event(&self, id: Id, what: EventKind) -> Event {
+        let row = &self.tickets.rows[id];
+        let principal = self.tickets.slots[id].principal();
+        Event {
+            ticket: row.id,
+            principal,
+            kind: Some(row.kind),
+            account: row.account,
+            ..self.event(what)
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The tasks that live tickets serve, and the restrictions that a host publishes on them.
+
+use super::{Gate, KindId};
+use crate::clock::Now;
+use crate::collections::{ExtraMap, Id, hash_text};
+use crate::error::Error;
+use crate::limits::EXEMPT_KINDS;
+use crate::policy::Classes;
+use crate::storage::{Storage, Text, require_fit};
+use crate::tickets::publish;
+
+/// What work on one work item may not do. The default restricts nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Restriction<'a> {
+    /// Classes that its tickets lose, the live ones for good.
+    pub withhold: &'a [&'a str],
+    /// If given, new work of any other kind is denied with `work_item_blocked`, and so are renewals.
+    pub only_kinds: Option<&'a [&'a str]>,
+}
+
+/// How the restrictions bear on one request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct WorkItemRules {
+    pub(crate) withheld: Classes,
+    pub(crate) blocked: bool,
+}
+
+#[derive(Default)]
+struct WorkItem<T> {
+    name: T,
+    tickets: u32,
+    withheld: Classes,
+    only_kinds: Option<heapless::Vec<KindId, EXEMPT_KINDS, u8>>,
+}
+
+impl<T> WorkItem<T> {
+    fn is_restricted(&self) -> bool {
+        !self.withheld.is_empty() || self.only_kinds.is_some()
+    }
+}
+
+pub(super) struct WorkItems<S: Storage> {
+    table: ExtraMap<S, WorkItem<S::Text>>,
+    restricted: usize,
+    seed: u64,
+}
+
+impl<S: Storage> WorkItems<S> {
+    pub(super) fn new(seed: u64) -> Self {
+        Self { table: ExtraMap::<S, _>::with_room(super::INITIAL_ROOM), restricted: 0, seed }
+    }
+
+    #[inline]
+    pub(super) fn any_restricted(&self) -> bool {
+        self.restricted > 0
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<Id> {
+        self.table.find(hash_text(self.seed, name.as_bytes()), |item| *item.name == *name)
+    }
+
+    pub(super) fn name(&self, item: Id) -> &str {
+        &self.table[item].name
+    }
+
+    pub(super) fn has_room_for(&self, name: &str) -> bool {
+        self.table.room() > 0 || self.named(name).is_some()
+    }
+
+    /// A child answers to its parent's work item as well as its own.
+    pub(super) fn rules(&self, items: [Option<Id>; 2], kind: KindId) -> WorkItemRules {
+        let mut rules = WorkItemRules::default();
+        for item in items.into_iter().flatten().map(|item| &self.table[item]) {
+            rules.withheld |= item.withheld;
+            rules.blocked |= item.only_kinds.as_ref().is_some_and(|kinds| !kinds.contains(&kind));
+        }
+        rules
+    }
+
+    /// Counts one more ticket on the item that it names, or else on the one that it inherits.
+    #[inline]
+    pub(super) fn join(&mut self, name: Option<&str>, inherited: Option<Id>) -> Option<Id> {
+        let item = name.map_or(inherited, |name| self.intern(name))?;
+        self.table[item].tickets += 1;
+        Some(item)
+    }
+
+    pub(super) fn leave(&mut self, item: Id) {
+        self.table[item].tickets -= 1;
+        self.drop_if_unused(item);
+    }
+
+    pub(super) fn renumber(&mut self, renumber: impl Fn(Classes) -> Classes) {
+        let mut cursor = None;
+        while let Some(item) = self.table.after(cursor) {
+            cursor = Some(item);
+            self.change(item, |item| item.withheld = renumber(item.withheld));
+        }
+    }
+
+    fn change(&mut self, item: Id, change: impl FnOnce(&mut WorkItem<S::Text>)) {
+        self.restricted -= usize::from(self.table[item].is_restricted());
+        change(&mut self.table[item]);
+        self.restricted += usize::from(self.table[item].is_restricted());
+        self.drop_if_unused(item);
+    }
+
+    fn intern(&mut self, name: &str) -> Option<Id> {
+        self.named(name).or_else(|| {
+            let item = self.table.insert(hash_text(self.seed, name.as_bytes()))?;
+            self.table[item].name.set(name);
+            Some(item)
+        })
+    }
+
+    fn drop_if_unused(&mut self, item: Id) {
+        if self.table[item].tickets == 0 && !self.table[item].is_restricted() {
+            self.table.remove(item);
+        }
+    }
+}
+
+impl<S: Storage> Gate<S> {
+    /// Replaces the restriction on a work item. The host works it out elsewhere, at its own pace;
+    /// decisions only read it.
+    pub fn restrict<'a>(
+        &mut self,
+        work_item: &'a str,
+        restriction: &Restriction<'a>,
+        now: Now,
+    ) -> Result<(), Error<'a>> {
+        self.advance(now);
+        require_fit::<S::Text>(work_item)?;
+        let withheld = self.policy.classes(restriction.withhold)?;
+        let mut kinds = heapless::Vec::new();
+        for name in restriction.only_kinds.unwrap_or_default() {
+            kinds
+                .push(self.kinds.named(name)?)
+                .map_err(|_| Error::Limit("kinds let through", EXEMPT_KINDS))?;
+        }
+        let item = self.work_items.intern(work_item).ok_or(Error::Full("work items"))?;
+        let before = &self.work_items.table[item];
+        let narrows_tickets = before.tickets > 0 && !before.withheld.covers(withheld);
+        self.work_items.change(item, |item| {
+            (item.withheld, item.only_kinds) = (withheld, restriction.only_kinds.map(|_| kinds));
+        });
+        if narrows_tickets {
+            self.each_live(|gate, id| {
+                if gate.tickets.rows[id].work_item == Some(item) {
+                    gate.recheck_tree(id);
+                }
+            });
+            publish();
+        }
+        Ok(())
+    }
+}

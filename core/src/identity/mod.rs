@@ -1,0 +1,264 @@
+//! Principals, the names that reach them, and the stops that mark them.
+
+mod names;
+mod stops;
+
+use names::{Binding, Name, Role};
+use stops::Stop;
+pub use stops::StopInfo;
+
+use crate::accounts::AccountId;
+use crate::collections::{Id, NameMap, StopMap, index_type};
+use crate::error::Error;
+use crate::limits;
+use crate::policy::{Classes, Policy, SYSTEM_PREFIX};
+use crate::storage::{Storage, Table, Text, require_fit};
+use crate::vocabulary::Space;
+
+index_type! {
+    /// A principal, as events name it.
+    pub PrincipalId(u32)
+}
+
+/// What to set on a principal. An omitted field stays as it is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Enrollment<'a> {
+    /// A new principal needs one.
+    pub rank: Option<&'a str>,
+    /// Its lifecycle state. A new principal starts `active`.
+    pub state: Option<&'a str>,
+    /// An alias that ignores case. An empty one removes it.
+    pub callsign: Option<&'a str>,
+    /// Replaces its other names.
+    pub aliases: Option<&'a [&'a str]>,
+    /// Replaces the classes that it has on top of its rank's.
+    pub grants: Option<&'a [&'a str]>,
+    /// A new principal starts with the lowest.
+    pub clearance: Option<&'a str>,
+    /// The account that its root tickets spend from.
+    pub account: Option<&'a str>,
+}
+
+/// A principal as it stands. Places are those of [`Policy::names`].
+#[derive(Clone, Copy, Debug)]
+pub struct PrincipalInfo<'a> {
+    /// Its id.
+    pub id: &'a str,
+    /// The place of its rank; `None` for a system principal.
+    pub rank: Option<usize>,
+    /// Its lifecycle state.
+    pub state: &'a str,
+    /// Its callsign, in lower case.
+    pub callsign: Option<&'a str>,
+    /// The classes that it has on top of its rank's.
+    pub grants: Classes,
+    /// The place of its clearance, if it was given one.
+    pub clearance: Option<usize>,
+    /// The account that it spends from.
+    pub account: Option<AccountId>,
+    /// Whether any stop marks it.
+    pub stopped: bool,
+}
+
+/// What a name means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Who {
+    Principal(PrincipalId),
+    Nobody,
+    Several,
+    UnlistedSystem,
+}
+
+impl Who {
+    #[inline]
+    pub(crate) fn principal(self) -> Option<PrincipalId> {
+        match self {
+            Self::Principal(id) => Some(id),
+            _ => None,
+        }
+    }
+}
+
+/// What a principal may do: all that the checks read of it, but its stops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Standing {
+    pub(crate) grants: Classes,
+    /// Its own grants and its rank's.
+    pub(crate) classes: Classes,
+    pub(crate) account: Option<AccountId>,
+    pub(crate) rank: Option<u8>,
+    pub(crate) clearance: Option<u8>,
+    pub(crate) working: bool,
+    pub(crate) essential: bool,
+    /// A system principal that a reload has dropped.
+    pub(crate) unlisted: bool,
+}
+
+impl Standing {
+    pub(crate) const NONE: Self = Self {
+        grants: Classes::NONE,
+        classes: Classes::NONE,
+        account: None,
+        rank: None,
+        clearance: None,
+        working: false,
+        essential: false,
+        unlisted: false,
+    };
+
+    /// Works out what follows from an agent's rank, grants and state.
+    pub(crate) fn derive<S: Storage>(&mut self, state: &str, policy: &Policy<S>) {
+        let of_rank = self.rank.map_or(Classes::NONE, |rank| policy.ranks[usize::from(rank)]);
+        self.grants = self.grants & !policy.reserved();
+        self.classes = of_rank | self.grants;
+        self.working = policy.place(Space::WorkingState, state).is_ok();
+    }
+}
+
+pub(crate) struct Principal<T> {
+    pub(crate) standing: Standing,
+    pub(crate) state: T,
+    pub(crate) first_ticket: Option<Id>,
+    name: Id,
+    first_binding: Option<Id>,
+    marks: u32,
+    /// Stopped when there was no room to note under which name.
+    pinned: bool,
+}
+
+impl<T> Principal<T> {
+    #[inline]
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.marks > 0 || self.pinned
+    }
+}
+
+pub(crate) struct Roster<S: Storage> {
+    pub(crate) principals: S::PerPrincipal<Principal<S::Text>>,
+    names: NameMap<S, Name<S::Text>>,
+    bindings: NameMap<S, Binding>,
+    stops: StopMap<S, Stop<S::Text>>,
+    /// A stop found no room for its name, so whoever takes any new name might be its target.
+    pub(crate) stops_overflowed: bool,
+    /// Names are hashed with a seed, because agents and peers may choose them.
+    seed: u64,
+}
+
+impl<S: Storage> Roster<S> {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            principals: Table::with_room(0),
+            names: NameMap::<S, _>::with_room(0),
+            bindings: NameMap::<S, _>::with_room(0),
+            stops: StopMap::<S, _>::with_room(0),
+            stops_overflowed: false,
+            seed,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, id: PrincipalId) -> &Principal<S::Text> {
+        &self.principals[id]
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = PrincipalId> + use<S> {
+        (0..self.principals.len()).map(PrincipalId::at)
+    }
+
+    pub(crate) fn room(&self) -> usize {
+        (<S::PerPrincipal<Principal<S::Text>>>::CEILING - self.principals.len())
+            .min(self.names.room())
+    }
+
+    pub(crate) fn info(&self, id: PrincipalId) -> PrincipalInfo<'_> {
+        let principal = self.get(id);
+        let standing = principal.standing;
+        PrincipalInfo {
+            id: &self.names[principal.name].text,
+            rank: standing.rank.map(usize::from),
+            state: &principal.state,
+            callsign: self.names_of(id, Role::Callsign).next(),
+            grants: standing.grants,
+            clearance: standing.clearance.map(usize::from),
+            account: standing.account,
+            stopped: principal.is_stopped(),
+        }
+    }
+
+    pub(crate) fn aliases(&self, id: PrincipalId) -> impl Iterator<Item = &str> {
+        self.names_of(id, Role::Alias)
+    }
+
+    /// Checks all that could keep [`add`](Self::add) and [`rename`](Self::rename) from finishing.
+    pub(crate) fn vet<'a>(&self, id: &'a str, change: &Enrollment<'a>) -> Result<(), Error<'a>> {
+        let aliases = change.aliases.unwrap_or_default();
+        let callsign = change.callsign.filter(|callsign| !callsign.is_empty());
+        if aliases.len() > limits::ALIASES {
+            return Err(Error::Limit("aliases", limits::ALIASES));
+        }
+        let vet_name = |given: &'a str, stored: &str| {
+            require_fit::<S::Text>(stored)?;
+            if stored.starts_with(SYSTEM_PREFIX) {
+                return Err(Error::Invalid(
+                    given,
+                    "only the policy lists names that start with system:",
+                ));
+            }
+            Ok(())
+        };
+        aliases.iter().chain([&id]).try_for_each(|name| vet_name(name, name))?;
+        if let Some(callsign) = callsign {
+            let folded =
+                names::fold(callsign).ok_or(Error::Limit("bytes in a name", limits::NAME_BYTES))?;
+            vet_name(callsign, &folded)?;
+        }
+        change.state.map_or(Ok(()), require_fit::<S::Text>)?;
+
+        let is_new = self.with_id(id).is_none();
+        let bindings = aliases.len() + usize::from(callsign.is_some());
+        if is_new && self.room() == 0 {
+            return Err(Error::Full("principals"));
+        }
+        if bindings > self.bindings.room() || bindings + usize::from(is_new) > self.names.room() {
+            return Err(Error::Full("names"));
+        }
+        Ok(())
+    }
+
+    /// Adds a principal that may do nothing yet. `None` if there is no [`room`](Self::room).
+    pub(crate) fn add(&mut self, id: &str) -> Option<PrincipalId> {
+        let added = PrincipalId::at(self.principals.len());
+        let mut principal = Principal {
+            standing: Standing::NONE,
+            state: S::Text::default(),
+            first_ticket: None,
+            name: self.intern(id)?,
+            first_binding: None,
+            marks: 0,
+            pinned: false,
+        };
+        principal.state.set("active");
+        let name = principal.name;
+        self.principals.try_push(principal).ok()?;
+        self.names[name].id_of = Some(added);
+        self.apply_stops(added, id, false);
+        Some(added)
+    }
+
+    /// Sets the aliases and the callsign that `change` gives, and says whether they differed.
+    pub(crate) fn rename(&mut self, id: PrincipalId, change: &Enrollment) -> bool {
+        let mut changed = false;
+        if let Some(aliases) = change.aliases {
+            changed |= self.set_names(id, Role::Alias, aliases);
+        }
+        if let Some(callsign) = change.callsign.and_then(names::fold) {
+            let callsigns = [callsign.as_str()];
+            changed |= self.set_names(
+                id,
+                Role::Callsign,
+                if callsign.is_empty() { &[] } else { &callsigns },
+            );
+        }
+        changed
+    }
+}

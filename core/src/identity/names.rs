@@ -1,0 +1,211 @@
+//! The one place where a name becomes a principal.
+
+use core::iter::successors;
+
+use super::{PrincipalId, Roster, Who};
+use crate::collections::list::Links;
+use crate::collections::{Id, hash_text};
+use crate::limits::NAME_BYTES;
+use crate::policy::SYSTEM_PREFIX;
+use crate::storage::{Storage, Text};
+
+#[derive(Default)]
+pub(super) struct Name<T> {
+    pub(super) text: T,
+    pub(super) id_of: Option<PrincipalId>,
+    first_alias: Option<Id>,
+    /// Callsigns are kept under their lower-case spelling.
+    first_callsign: Option<Id>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    #[default]
+    Alias,
+    Callsign,
+    /// The owner is a stop, not a name.
+    Mark,
+}
+
+/// Ties a principal to a name or a stop. Either side may have many.
+#[derive(Clone, Copy)]
+pub(super) struct Binding {
+    pub(super) principal: PrincipalId,
+    pub(super) owner: Id,
+    pub(super) role: Role,
+    of_owner: Links,
+    of_principal: Links,
+}
+
+impl Default for Binding {
+    fn default() -> Self {
+        let (principal, owner) = (PrincipalId::at(0), Id::at(0));
+        Self {
+            principal,
+            owner,
+            role: Role::Alias,
+            of_owner: Links::NONE,
+            of_principal: Links::NONE,
+        }
+    }
+}
+
+/// `name` in lower case, unless that is too long to be a name.
+pub(super) fn fold(name: &str) -> Option<heapless::String<NAME_BYTES, u8>> {
+    let mut folded = heapless::String::new();
+    if name.is_ascii() {
+        folded.push_str(name).ok()?;
+        folded.make_ascii_lowercase();
+    } else {
+        // Greek has two lower-case sigmas, of which upper case keeps no trace.
+        let letters = name.chars().flat_map(char::to_lowercase);
+        for letter in letters.map(|letter| if letter == 'ς' { 'σ' } else { letter }) {
+            folded.push(letter).ok()?;
+        }
+    }
+    Some(folded)
+}
+
+impl<S: Storage> Roster<S> {
+    #[inline]
+    pub(crate) fn resolve(&self, name: &str) -> Who {
+        match self.with_id(name) {
+            Some(id) => Who::Principal(id),
+            None => self.resolve_alias(name),
+        }
+    }
+
+    fn resolve_alias(&self, name: &str) -> Who {
+        if name.starts_with(SYSTEM_PREFIX) {
+            return Who::UnlistedSystem;
+        }
+        let mut reached = self
+            .first_bindings(name)
+            .into_iter()
+            .flat_map(|first| self.bindings_from(first))
+            .map(|binding| self.bindings[binding].principal);
+        match reached.next() {
+            None => Who::Nobody,
+            Some(first) if reached.all(|other| other == first) => Who::Principal(first),
+            Some(_) => Who::Several,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn with_id(&self, id: &str) -> Option<PrincipalId> {
+        self.names[self.entry(id)?].id_of
+    }
+
+    /// The first principal with `name` as an alias, and the first with it as a callsign.
+    pub(super) fn first_bindings(&self, name: &str) -> [Option<Id>; 2] {
+        let alias = self.entry(name).and_then(|entry| self.names[entry].first_alias);
+        let callsign =
+            fold(name).and_then(|folded| self.names[self.entry(&folded)?].first_callsign);
+        [alias, callsign]
+    }
+
+    pub(super) fn next_of_owner(&self, binding: Id) -> Option<Id> {
+        self.bindings[binding].of_owner.next
+    }
+
+    pub(super) fn bindings_from(&self, first: Option<Id>) -> impl Iterator<Item = Id> {
+        successors(first, |&binding| self.next_of_owner(binding))
+    }
+
+    pub(super) fn bindings_of(&self, id: PrincipalId, role: Role) -> impl Iterator<Item = Id> {
+        successors(self.get(id).first_binding, |&binding| self.bindings[binding].of_principal.next)
+            .filter(move |&binding| self.bindings[binding].role == role)
+    }
+
+    pub(super) fn names_of(&self, id: PrincipalId, role: Role) -> impl Iterator<Item = &str> {
+        self.bindings_of(id, role).map(|binding| &*self.names[self.bindings[binding].owner].text)
+    }
+
+    pub(super) fn set_names(&mut self, id: PrincipalId, role: Role, names: &[&str]) -> bool {
+        let mut changed = false;
+        let mut next = self.get(id).first_binding;
+        while let Some(binding) = next {
+            let held = self.bindings[binding];
+            next = held.of_principal.next;
+            if held.role == role && !names.contains(&&*self.names[held.owner].text) {
+                self.unbind(binding);
+                changed = true;
+            }
+        }
+        for name in names {
+            if let Some(entry) = self.intern(name)
+                && self.bind(id, entry, role) == Some(true)
+            {
+                changed = true;
+                // An id beats an alias, so this name would not reach the principal.
+                if self.with_id(name).is_none() || role == Role::Callsign {
+                    self.apply_stops(id, name, role == Role::Callsign);
+                }
+            }
+        }
+        changed
+    }
+
+    #[inline]
+    pub(super) fn hash(&self, text: &str) -> u32 {
+        hash_text(self.seed, text.as_bytes())
+    }
+
+    #[inline]
+    fn entry(&self, text: &str) -> Option<Id> {
+        self.names.find(self.hash(text), |name| *name.text == *text)
+    }
+
+    pub(super) fn intern(&mut self, text: &str) -> Option<Id> {
+        self.entry(text).or_else(|| {
+            let entry = self.names.insert(self.hash(text))?;
+            self.names[entry].text.set(text);
+            Some(entry)
+        })
+    }
+
+    /// Whether the binding is new, or `None` if there is no room for it.
+    pub(super) fn bind(&mut self, principal: PrincipalId, owner: Id, role: Role) -> Option<bool> {
+        let hash = hash_text(owner.index() as u64, &principal.index().to_le_bytes());
+        let same =
+            |held: &Binding| (held.principal, held.owner, held.role) == (principal, owner, role);
+        if self.bindings.find(hash, same).is_some() {
+            return Some(false);
+        }
+        let binding = self.bindings.insert(hash)?;
+        self.bindings[binding] = Binding { principal, owner, role, ..Binding::default() };
+        let head = *self.head(owner, role);
+        *self.head(owner, role) = self.bindings.push_onto(head, binding, |held| &mut held.of_owner);
+        let holder = &mut self.principals[principal];
+        holder.first_binding =
+            self.bindings.push_onto(holder.first_binding, binding, |held| &mut held.of_principal);
+        holder.marks += u32::from(role == Role::Mark);
+        Some(true)
+    }
+
+    pub(super) fn unbind(&mut self, binding: Id) {
+        let Binding { principal, owner, role, .. } = self.bindings[binding];
+        let head = *self.head(owner, role);
+        *self.head(owner, role) = self.bindings.take_from(head, binding, |held| &mut held.of_owner);
+        let holder = &mut self.principals[principal];
+        holder.first_binding =
+            self.bindings.take_from(holder.first_binding, binding, |held| &mut held.of_principal);
+        holder.marks -= u32::from(role == Role::Mark);
+        self.bindings.remove(binding);
+
+        if role != Role::Mark
+            && let Name { id_of: None, first_alias: None, first_callsign: None, .. } =
+                self.names[owner]
+        {
+            self.names.remove(owner);
+        }
+    }
+
+    fn head(&mut self, owner: Id, role: Role) -> &mut Option<Id> {
+        match role {
+            Role::Alias => &mut self.names[owner].first_alias,
+            Role::Callsign => &mut self.names[owner].first_callsign,
+            Role::Mark => &mut self.stops[owner].first_mark,
+        }
+    }
+}

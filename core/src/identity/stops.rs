@@ -1,0 +1,176 @@
+//! Stops by name. A stop marks principals, so that no change of names gets one out from under it.
+
+use super::names::{Role, fold};
+use super::{PrincipalId, Roster};
+use crate::collections::Id;
+use crate::storage::{Storage, Text, require_fit};
+
+#[derive(Default)]
+pub(super) struct Stop<T> {
+    name: T,
+    reason: T,
+    since: u64,
+    pub(super) first_mark: Option<Id>,
+    /// `None` until it marks someone; then whether it only ever did so by callsign.
+    ignores_case: Option<bool>,
+}
+
+/// A standing stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StopInfo<'a> {
+    /// The name that it was made under; `None` for the vessel.
+    pub name: Option<&'a str>,
+    /// The reason that it was last made with.
+    pub reason: &'a str,
+    /// When it was first made, in nanoseconds since the Unix epoch.
+    pub since: u64,
+    /// Whether it has reached callsigns and nothing else, so that a lift in any case undoes it.
+    pub ignores_case: bool,
+}
+
+impl<S: Storage> Roster<S> {
+    /// Notes a stop under `name`. Returns `None` if there was no room, or nobody could ever have
+    /// that name; principals marked with `None` are pinned instead.
+    pub(crate) fn stop(&mut self, name: &str, reason: &str, utc: u64) -> Option<Id> {
+        require_fit::<S::Text>(name).ok()?;
+        let stop = self.note_stop(name, reason, utc);
+        self.stops_overflowed |= stop.is_none();
+        stop
+    }
+
+    pub(crate) fn restore_stop(&mut self, name: &str, saved: &StopInfo, marked: &[&str]) {
+        let stop = self.stop(name, saved.reason, saved.since);
+        for id in marked {
+            if let Some(id) = self.with_id(id) {
+                self.mark(id, stop, saved.ignores_case);
+            }
+        }
+    }
+
+    /// A cursor over everyone whom `name` reaches, for [`mark_next`](Self::mark_next).
+    pub(crate) fn reach(&self, name: &str) -> Reach {
+        match self.with_id(name) {
+            Some(id) => Reach { id: Some(id), bindings: [None; 2] },
+            None => Reach { id: None, bindings: self.first_bindings(name) },
+        }
+    }
+
+    pub(crate) fn mark_next(&mut self, reach: &mut Reach, stop: Option<Id>) -> Option<PrincipalId> {
+        let (id, by_callsign) = match reach.id.take() {
+            Some(id) => (id, false),
+            None => {
+                let cursor = reach.bindings.iter_mut().find(|cursor| cursor.is_some())?;
+                let binding = (*cursor)?;
+                *cursor = self.next_of_owner(binding);
+                (self.bindings[binding].principal, self.bindings[binding].role == Role::Callsign)
+            }
+        };
+        self.mark(id, stop, by_callsign);
+        Some(id)
+    }
+
+    /// Marks a principal that has just taken `name`, with each stop whose name now reaches it.
+    pub(super) fn apply_stops(&mut self, id: PrincipalId, name: &str, is_callsign: bool) {
+        self.principals[id].pinned |= self.stops_overflowed;
+        for passed in 0.. {
+            let Some(stop) = self.spellings(name).nth(passed) else { break };
+            let stopped = &*self.stops[stop].name;
+            let reaches =
+                if is_callsign { self.with_id(stopped).is_none() } else { stopped == name };
+            if reaches {
+                self.mark(id, Some(stop), is_callsign);
+            }
+        }
+    }
+
+    /// Whether anything was undone.
+    pub(crate) fn lift(&mut self, name: &str) -> bool {
+        let mut lifted = false;
+        while let Some(stop) = self.undone_by(name) {
+            while let Some(mark) = self.stops[stop].first_mark {
+                self.unbind(mark);
+            }
+            self.stops.remove(stop);
+            lifted = true;
+        }
+        if let Some(id) = self.with_id(name) {
+            lifted |= self.get(id).is_stopped();
+            self.principals[id].pinned = false;
+            while let Some(mark) = { self.bindings_of(id, Role::Mark).next() } {
+                self.unbind(mark);
+            }
+        }
+        lifted
+    }
+
+    pub(crate) fn has_stop(&self, name: &str) -> bool {
+        self.stop_named(name).is_some()
+    }
+
+    pub(crate) fn stops(&self) -> impl Iterator<Item = StopInfo<'_>> {
+        self.stops.iter().map(|(_, stop)| StopInfo {
+            name: Some(&stop.name),
+            reason: &stop.reason,
+            since: stop.since,
+            ignores_case: stop.ignores_case == Some(true),
+        })
+    }
+
+    pub(crate) fn marked_by(&self, name: &str) -> impl Iterator<Item = PrincipalId> + use<'_, S> {
+        let first = self.stop_named(name).and_then(|stop| self.stops[stop].first_mark);
+        self.bindings_from(first).map(|mark| self.bindings[mark].principal)
+    }
+
+    fn undone_by(&self, name: &str) -> Option<Id> {
+        // An id means its principal, not a callsign that happens to read alike.
+        let is_id = self.with_id(name).is_some();
+        self.spellings(name).find(|&stop| {
+            *self.stops[stop].name == *name
+                || (!is_id && self.stops[stop].ignores_case == Some(true))
+        })
+    }
+
+    fn note_stop(&mut self, name: &str, reason: &str, utc: u64) -> Option<Id> {
+        let stop = self.stop_named(name).or_else(|| {
+            let stop = self.stops.insert(self.hash_ignoring_case(name))?;
+            let fresh = &mut self.stops[stop];
+            fresh.name.set(name);
+            (fresh.since, fresh.ignores_case) = (utc, None);
+            Some(stop)
+        })?;
+        self.stops[stop].reason.set_cut(reason);
+        Some(stop)
+    }
+
+    fn mark(&mut self, id: PrincipalId, stop: Option<Id>, by_callsign: bool) {
+        match stop.filter(|&stop| self.bind(id, stop, Role::Mark).is_some()) {
+            Some(stop) => {
+                let ignores_case = &mut self.stops[stop].ignores_case;
+                *ignores_case = Some(by_callsign && ignores_case.unwrap_or(true));
+            }
+            None => self.principals[id].pinned = true,
+        }
+    }
+
+    fn stop_named(&self, name: &str) -> Option<Id> {
+        self.spellings(name).find(|&stop| *self.stops[stop].name == *name)
+    }
+
+    /// The stops made under `name` in any case.
+    fn spellings(&self, name: &str) -> impl Iterator<Item = Id> + use<'_, S> {
+        let folded = fold(name);
+        self.stops
+            .chain(self.hash_ignoring_case(name))
+            .filter(move |(_, stop)| fold(&stop.name) == folded)
+            .map(|(stop, _)| stop)
+    }
+
+    fn hash_ignoring_case(&self, name: &str) -> u32 {
+        self.hash(fold(name).as_deref().unwrap_or(name))
+    }
+}
+
+pub(crate) struct Reach {
+    id: Option<PrincipalId>,
+    bindings: [Option<Id>; 2],
+}

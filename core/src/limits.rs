@@ -1,0 +1,22 @@
+//! The sizes past which the gate refuses with [`Error::Limit`](crate::Error::Limit).
+
+/// Units in a policy.
+pub const UNITS: usize = 4;
+/// Classes in a policy.
+pub const CLASSES: usize = 64;
+/// Facts in a policy, `peer_admitted` among them.
+pub const FACTS: usize = 32;
+/// Ranks in a policy, and likewise clearances.
+pub const LEVELS: usize = 255;
+/// Kinds that a gate sees over all its reloads, and likewise accounts.
+pub const KINDS: usize = 65_535;
+/// The largest `max_depth`.
+pub const DEPTH: usize = 64;
+/// Bytes in a name, a pattern or a work item.
+pub const NAME_BYTES: usize = 255;
+/// Aliases of one principal.
+pub const ALIASES: usize = 64;
+/// Bytes of a stop's reason or a note that the record keeps; the rest is cut off.
+pub const DETAIL_BYTES: usize = 4096;
+/// Kinds that a restriction lets through.
+pub const EXEMPT_KINDS: usize = 8;

@@ -1,0 +1,59 @@
+//! What a host hears while the gate works.
+
+use crate::accounts::AccountId;
+use crate::gate::TicketInfo;
+use crate::identity::PrincipalId;
+use crate::tickets::Ticket;
+
+/// Hears of changes as the gate makes them. Each call comes in the middle of a write, so an
+/// implementation only takes note, and acts once the gate's method has returned.
+pub trait Observer {
+    /// A ticket passed to [`Gate::watch`](crate::Gate::watch) has ended.
+    fn ticket_ended(&mut self, _ticket: Ticket, _info: &TicketInfo) {}
+
+    /// An approval was answered, or has lapsed.
+    fn approval_resolved(&mut self, _id: u64) {}
+
+    /// A principal was enrolled, or changed.
+    fn principal_changed(&mut self, _principal: PrincipalId) {}
+
+    /// A finite cap or account limit was charged.
+    fn spent(&mut self, _spending: &Spending) {}
+
+    /// A hold that was refused with `budget_held` might now get another answer.
+    fn room_changed(&mut self) {}
+}
+
+impl Observer for () {}
+
+/// What a limit belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spender {
+    /// The cap of the ticket with this id.
+    Ticket(u64),
+    /// An account's current window.
+    Account(AccountId),
+}
+
+/// One charge against one finite limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spending {
+    /// Whose limit it is.
+    pub spender: Spender,
+    /// The unit's place in the policy's order.
+    pub unit: usize,
+    /// The spend before the charge.
+    pub before: u64,
+    /// The spend after it.
+    pub after: u64,
+    /// The limit.
+    pub limit: u64,
+}
+
+impl Spending {
+    /// Whether this is the charge that reached `per_mille` thousandths of the limit.
+    pub fn crosses(&self, per_mille: u16) -> bool {
+        let mark = u128::from(self.limit) * u128::from(per_mille);
+        u128::from(self.before) * 1000 < mark && u128::from(self.after) * 1000 >= mark
+    }
+}

@@ -1,0 +1,311 @@
+//! Builds a policy one declaration at a time, so that an error points at its cause.
+
+use core::iter::successors;
+use core::ops::Range;
+use core::time::Duration;
+
+use super::{AccountTerms, Kind, Patterns, Policy, Rule, SYSTEM_PREFIX, System, Unit, Window};
+use crate::amount::Limit;
+use crate::clock::nanos;
+use crate::collections::{Id, WordMap, hash_text};
+use crate::error::Error;
+use crate::limits;
+use crate::storage::{Storage, Table, Text, require_fit};
+use crate::vocabulary::{Origin, Sink, Space};
+
+/// A kind of work. With neither `allow` nor `escalate`, every principal may do it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct KindSpec<'a> {
+    /// The default and the longest life of a ticket between renewals. Ten minutes if omitted.
+    pub ttl: Option<Duration>,
+    /// The age at which renewals stop. The `ttl` if omitted.
+    pub max_life: Option<Duration>,
+    /// How long an escalation may wait and be redeemed. An hour if omitted.
+    pub approval_ttl: Option<Duration>,
+    /// The default and the largest cap, by unit.
+    pub cap: &'a [(&'a str, Limit)],
+    /// A request that matches one of these is admitted.
+    pub allow: Option<&'a [RuleSpec<'a>]>,
+    /// Otherwise, a request that matches one of these needs approval.
+    pub escalate: Option<&'a [RuleSpec<'a>]>,
+}
+
+/// Matches a request that meets everything it names.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RuleSpec<'a> {
+    /// This rank or a higher one. System principals have none.
+    pub rank: Option<&'a str>,
+    /// Exactly this origin.
+    pub origin: Option<Origin>,
+    /// All of these facts.
+    pub facts: &'a [&'a str],
+}
+
+/// A budget that many tickets share.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AccountSpec<'a> {
+    /// What may be spent in one window, by unit.
+    pub limit: &'a [(&'a str, Limit)],
+    /// When the limit refills.
+    pub window: Window,
+    /// Whether tickets in flight with a finite cap may spend up to it past the limit.
+    pub overdraft: bool,
+}
+
+/// A principal that the policy itself lists.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemSpec<'a> {
+    /// Its classes, which may be reserved ones.
+    pub grants: &'a [&'a str],
+    /// The lowest if omitted.
+    pub clearance: Option<&'a str>,
+    /// The account that it spends from.
+    pub account: Option<&'a str>,
+    /// Whether a vessel stop spares it.
+    pub essential: bool,
+}
+
+/// Declare each name before anything that refers to it. After an error, drop the builder.
+pub struct PolicyBuilder<S: Storage> {
+    policy: Policy<S>,
+    declared: [u16; Space::ALL.len()],
+    has_working_states: bool,
+}
+
+impl<S: Storage> Default for PolicyBuilder<S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S: Storage> PolicyBuilder<S> {
+    /// An empty policy. It needs at least one rank and one kind.
+    pub fn new() -> Self {
+        let policy = Policy {
+            words: WordMap::<S, _>::with_room(0),
+            rules: Table::with_room(0),
+            patterns: Patterns::new(),
+            units: heapless::Vec::new(),
+            ranks: Table::with_room(0),
+            kinds: Table::with_room(0),
+            accounts: Table::with_room(0),
+            systems: Table::with_room(0),
+            max_depth: 4,
+        };
+        Self { policy, declared: [0; Space::ALL.len()], has_working_states: false }
+    }
+
+    /// What has been declared so far.
+    pub fn so_far(&self) -> &Policy<S> {
+        &self.policy
+    }
+
+    /// Declares the next higher rank.
+    pub fn rank<'a>(&mut self, name: &'a str) -> Result<(), Error<'a>> {
+        self.declare(Space::Rank, name)?;
+        let inherited = self.policy.ranks.last().copied().unwrap_or_default();
+        push(&mut self.policy.ranks, inherited, "ranks")
+    }
+
+    /// Declares the next higher clearance.
+    pub fn clearance<'a>(&mut self, name: &'a str) -> Result<(), Error<'a>> {
+        self.declare(Space::Clearance, name).map(drop)
+    }
+
+    /// Declares the states in which a principal may work; only `active` if never called.
+    pub fn working_states<'a>(&mut self, names: &[&'a str]) -> Result<(), Error<'a>> {
+        self.has_working_states = true;
+        names.iter().try_for_each(|name| self.declare(Space::WorkingState, name).map(drop))
+    }
+
+    /// Declares a fact that hosts may assert and rules may require.
+    pub fn fact<'a>(&mut self, name: &'a str) -> Result<(), Error<'a>> {
+        self.declare_peer_admitted()?;
+        if name == "peer_admitted" { Ok(()) } else { self.declare(Space::Fact, name).map(drop) }
+    }
+
+    /// Sets the deepest delegation, where a root is 0. It is 4 if never called.
+    pub fn max_depth(&mut self, depth: u64) -> Result<(), Error<'static>> {
+        if depth > limits::DEPTH as u64 {
+            return Err(Error::Limit("levels of delegation", limits::DEPTH));
+        }
+        self.policy.max_depth = depth as u8;
+        Ok(())
+    }
+
+    /// Declares a unit, the sinks that its spent cap `closes`, and what `each` hold at them costs.
+    pub fn unit<'a>(
+        &mut self,
+        name: &'a str,
+        closes: &[Sink],
+        each: Option<u64>,
+    ) -> Result<(), Error<'a>> {
+        let word = self.declare(Space::Unit, name)?;
+        let closes = closes.iter().fold(0, |bits, sink| bits | sink.bit());
+        self.policy.units.push(Unit { word, closes, each }).map_err(|_| Error::Full("units"))
+    }
+
+    /// Declares a class. Only a `reserved` class opens the names that it matches.
+    pub fn class<'a>(&mut self, name: &'a str, reserved: bool) -> Result<(), Error<'a>> {
+        self.declare(Space::Class, name)?;
+        if reserved {
+            let class = self.policy.classes(&[name])?;
+            self.policy.patterns.reserved |= class;
+        }
+        Ok(())
+    }
+
+    /// Lets `class` open the names at `sink` that match: exact, `prefix*`, `*.suffix` or `*`.
+    pub fn pattern<'a>(
+        &mut self,
+        class: &'a str,
+        sink: Sink,
+        pattern: &'a str,
+    ) -> Result<(), Error<'a>> {
+        let class = self.policy.classes(&[class])?;
+        self.policy.patterns.add(class, sink, pattern)
+    }
+
+    /// Grants `class` to `rank` and every rank above it.
+    pub fn grant<'a>(&mut self, rank: &'a str, class: &'a str) -> Result<(), Error<'a>> {
+        let lowest = self.policy.place(Space::Rank, rank)?;
+        let class = self.policy.unreserved_classes(&[class])?;
+        self.policy.ranks[lowest..].iter_mut().for_each(|granted| *granted |= class);
+        Ok(())
+    }
+
+    /// Declares a kind of work.
+    pub fn kind<'a>(&mut self, name: &'a str, spec: &KindSpec<'a>) -> Result<(), Error<'a>> {
+        self.declare(Space::Kind, name)?;
+        self.declare_peer_admitted()?;
+        let ttl = spec.ttl.unwrap_or(Duration::from_mins(10));
+        let max_life = spec.max_life.unwrap_or(ttl);
+        let approval_ttl = spec.approval_ttl.unwrap_or(Duration::from_hours(1));
+        if ttl.is_zero() || approval_ttl.is_zero() {
+            return Err(Error::Rule("ttl and approval_ttl must be above zero"));
+        }
+        if max_life < ttl {
+            return Err(Error::Rule(
+                "max_life cannot be shorter than ttl, which is 10m if omitted",
+            ));
+        }
+        let everyone = [RuleSpec::default()];
+        let allow = spec.allow.unwrap_or(if spec.escalate.is_none() { &everyone } else { &[] });
+        let kind = Kind {
+            ttl: nanos(ttl),
+            max_life: nanos(max_life),
+            approval_ttl: nanos(approval_ttl),
+            cap: self.policy.limits(spec.cap)?.0,
+            allow: self.rules(allow)?,
+            escalate: self.rules(spec.escalate.unwrap_or_default())?,
+        };
+        push(&mut self.policy.kinds, kind, "kinds")
+    }
+
+    /// Declares an account.
+    pub fn account<'a>(&mut self, name: &'a str, spec: &AccountSpec<'a>) -> Result<(), Error<'a>> {
+        self.declare(Space::Account, name)?;
+        if spec.window == Window::Every(Duration::ZERO) {
+            return Err(Error::Rule("a window must be longer than zero"));
+        }
+        let (limit, _) = self.policy.limits(spec.limit)?;
+        let terms =
+            AccountTerms { limit, window: spec.window, parent: None, overdraft: spec.overdraft };
+        push(&mut self.policy.accounts, terms, "accounts")
+    }
+
+    /// Puts `account` beneath `parent`, which is then charged for all that it is.
+    pub fn nest<'a>(&mut self, account: &'a str, parent: &'a str) -> Result<(), Error<'a>> {
+        let policy = &self.policy;
+        let (child, above) =
+            (policy.word(Space::Account, account)?, policy.word(Space::Account, parent)?);
+        let place = |word: Id| usize::from(policy.words[word].place);
+        let mut ancestors = successors(Some(above), |&word| policy.accounts[place(word)].parent);
+        if ancestors.any(|word| word == child) {
+            return Err(Error::Invalid(parent, "an account cannot be beneath itself"));
+        }
+        let place = place(child);
+        self.policy.accounts[place].parent = Some(above);
+        Ok(())
+    }
+
+    /// Lists a system principal. Its `name` starts with `system:`.
+    pub fn system<'a>(&mut self, name: &'a str, spec: &SystemSpec<'a>) -> Result<(), Error<'a>> {
+        if name.strip_prefix(SYSTEM_PREFIX).is_none_or(str::is_empty) {
+            return Err(Error::Invalid(name, "a system principal is named system:NAME"));
+        }
+        self.declare(Space::System, name)?;
+        let policy = &self.policy;
+        let clearance = spec.clearance.map(|name| policy.level(Space::Clearance, name));
+        let account = spec.account.map(|name| policy.word(Space::Account, name));
+        let system = System {
+            grants: policy.classes(spec.grants)?,
+            clearance: clearance.transpose()?.unwrap_or(0),
+            account: account.transpose()?,
+            essential: spec.essential,
+        };
+        push(&mut self.policy.systems, system, "system principals")
+    }
+
+    /// The finished policy.
+    pub fn finish(mut self) -> Result<Policy<S>, Error<'static>> {
+        if self.policy.ranks.is_empty() {
+            return Err(Error::Rule("a policy needs at least one rank in `ranks`"));
+        }
+        if self.policy.kinds.is_empty() {
+            return Err(Error::Rule("a policy needs at least one `kind`"));
+        }
+        if !self.has_working_states {
+            self.working_states(&["active"])?;
+        }
+        Ok(self.policy)
+    }
+
+    fn rules<'a>(&mut self, specs: &[RuleSpec<'a>]) -> Result<Range<u32>, Error<'a>> {
+        let start = self.policy.rules.len() as u32;
+        for spec in specs {
+            let rank = spec.rank.map(|name| self.policy.level(Space::Rank, name));
+            let facts = self.policy.facts(spec.facts)?;
+            let rule = Rule { lowest_rank: rank.transpose()?, origin: spec.origin, facts };
+            push(&mut self.policy.rules, rule, "rules")?;
+        }
+        Ok(start..self.policy.rules.len() as u32)
+    }
+
+    fn declare_peer_admitted(&mut self) -> Result<(), Error<'static>> {
+        if self.declared[Space::Fact as usize - 1] == 0 {
+            self.declare(Space::Fact, "peer_admitted")?;
+        }
+        Ok(())
+    }
+
+    fn declare<'a>(&mut self, space: Space, name: &'a str) -> Result<Id, Error<'a>> {
+        require_fit::<S::Text>(name)?;
+        if self.policy.place(space, name).is_ok() {
+            return Err(Error::Duplicate(space, name));
+        }
+        let (things, limit) = match space {
+            Space::Rank => ("ranks", limits::LEVELS),
+            Space::Clearance => ("clearances", limits::LEVELS),
+            Space::Fact => ("facts", limits::FACTS),
+            Space::Unit => ("units", limits::UNITS),
+            Space::Class => ("classes", limits::CLASSES),
+            _ => ("names of one sort", limits::KINDS),
+        };
+        let count = &mut self.declared[space as usize - 1];
+        if usize::from(*count) == limit {
+            return Err(Error::Limit(things, limit));
+        }
+        let hash = hash_text(space as u64, name.as_bytes());
+        let id = self.policy.words.insert(hash).ok_or(Error::Full("declared names"))?;
+        let word = &mut self.policy.words[id];
+        (word.space, word.place) = (Some(space), *count);
+        word.text.set(name);
+        *count += 1;
+        Ok(id)
+    }
+}
+
+fn push<T>(table: &mut impl Table<T>, item: T, things: &'static str) -> Result<(), Error<'static>> {
+    table.try_push(item).map_err(|_| Error::Full(things))
+}

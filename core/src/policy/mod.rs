@@ -1,0 +1,282 @@
+//! A compiled policy: what may be done, by whom, and within which limits.
+
+mod builder;
+mod host_name;
+mod patterns;
+mod window;
+
+use core::ops::{BitAnd, BitOr, BitOrAssign, Not, Range};
+
+pub use builder::{AccountSpec, KindSpec, PolicyBuilder, RuleSpec, SystemSpec};
+use patterns::Patterns;
+pub use patterns::{Access, Resolver};
+pub use window::Window;
+
+use crate::amount::{Limit, Limits, NO_LIMITS};
+use crate::collections::{Id, WordMap, hash_text};
+use crate::error::Error;
+use crate::limits::UNITS;
+use crate::storage::Storage;
+use crate::vocabulary::{Origin, Space};
+
+/// The bit of the fact `peer_admitted`, which every policy declares first.
+pub(crate) const PEER_ADMITTED: u32 = 1;
+pub(crate) const SYSTEM_PREFIX: &str = "system:";
+
+/// A set of classes, by their places in one policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Classes(pub(crate) u64);
+
+impl Classes {
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const ALL: Self = Self(u64::MAX);
+
+    /// Whether it holds the class at this place in [`Policy::names`].
+    pub const fn has(self, place: usize) -> bool {
+        place < 64 && self.0 >> place & 1 == 1
+    }
+
+    #[inline]
+    pub(crate) const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline]
+    pub(crate) const fn covers(self, other: Self) -> bool {
+        other.0 & !self.0 == 0
+    }
+}
+
+impl BitAnd for Classes {
+    type Output = Self;
+
+    #[inline]
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl BitOr for Classes {
+    type Output = Self;
+
+    #[inline]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for Classes {
+    #[inline]
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl Not for Classes {
+    type Output = Self;
+
+    #[inline]
+    fn not(self) -> Self {
+        Self(!self.0)
+    }
+}
+
+#[derive(Default)]
+struct Word<T> {
+    space: Option<Space>,
+    place: u16,
+    text: T,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Unit {
+    word: Id,
+    /// The sinks that it closes, as bits.
+    pub(crate) closes: u8,
+    pub(crate) each: Option<u64>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Kind {
+    pub(crate) ttl: u64,
+    pub(crate) max_life: u64,
+    pub(crate) approval_ttl: u64,
+    pub(crate) cap: Limits,
+    allow: Range<u32>,
+    escalate: Range<u32>,
+}
+
+impl Kind {
+    pub(crate) const DROPPED: Self =
+        Self { ttl: 0, max_life: 0, approval_ttl: 0, cap: NO_LIMITS, allow: 0..0, escalate: 0..0 };
+}
+
+#[derive(Clone, Copy)]
+struct Rule {
+    /// `None` sorts below every rank, as does a principal with none.
+    lowest_rank: Option<u8>,
+    origin: Option<Origin>,
+    facts: u32,
+}
+
+/// What a kind's rules say of a request.
+pub(crate) enum Agency {
+    Allow,
+    Escalate,
+    Deny,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct AccountTerms {
+    pub(crate) limit: Limits,
+    pub(crate) window: Window,
+    pub(crate) parent: Option<Id>,
+    pub(crate) overdraft: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct System {
+    pub(crate) grants: Classes,
+    pub(crate) clearance: u8,
+    pub(crate) account: Option<Id>,
+    pub(crate) essential: bool,
+}
+
+/// A policy, as [`PolicyBuilder`] checked and compiled it.
+pub struct Policy<S: Storage> {
+    words: WordMap<S, Word<S::Text>>,
+    rules: S::PerRule<Rule>,
+    pub(crate) patterns: Patterns<S>,
+    pub(crate) units: heapless::Vec<Unit, UNITS, u8>,
+    /// What each rank is granted, with all that it inherits.
+    pub(crate) ranks: S::PerRule<Classes>,
+    pub(crate) kinds: S::PerRule<Kind>,
+    pub(crate) accounts: S::PerExtra<AccountTerms>,
+    pub(crate) systems: S::PerExtra<System>,
+    pub(crate) max_depth: u8,
+}
+
+impl<S: Storage> Policy<S> {
+    /// The names declared in `space`, in order.
+    pub fn names(&self, space: Space) -> impl Iterator<Item = &str> {
+        self.words
+            .iter()
+            .filter(move |(_, word)| word.space == Some(space))
+            .map(|(_, word)| &*word.text)
+    }
+
+    /// How many distinct patterns it has, leaving out `*`.
+    pub fn pattern_count(&self) -> usize {
+        self.patterns.len()
+    }
+
+    #[inline]
+    fn word<'a>(&self, space: Space, name: &'a str) -> Result<Id, Error<'a>> {
+        let hash = hash_text(space as u64, name.as_bytes());
+        self.words
+            .find(hash, |word| word.space == Some(space) && *word.text == *name)
+            .ok_or(Error::Undeclared(space, name))
+    }
+
+    pub(crate) fn text(&self, word: Id) -> &str {
+        &self.words[word].text
+    }
+
+    /// Where `name` comes among the names of its space.
+    #[inline]
+    pub(crate) fn place<'a>(&self, space: Space, name: &'a str) -> Result<usize, Error<'a>> {
+        self.word(space, name).map(|word| self.words[word].place.into())
+    }
+
+    /// The place of a rank or a clearance.
+    #[inline]
+    pub(crate) fn level<'a>(&self, space: Space, name: &'a str) -> Result<u8, Error<'a>> {
+        self.place(space, name).map(|place| place as u8)
+    }
+
+    #[inline]
+    pub(crate) fn unit<'a>(&self, name: &'a str) -> Result<usize, Error<'a>> {
+        self.units
+            .iter()
+            .position(|unit| *self.words[unit.word].text == *name)
+            .ok_or(Error::Undeclared(Space::Unit, name))
+    }
+
+    pub(crate) fn classes<'a>(&self, names: &[&'a str]) -> Result<Classes, Error<'a>> {
+        self.bits(Space::Class, names).map(Classes)
+    }
+
+    /// Classes for anyone but a system principal.
+    pub(crate) fn unreserved_classes<'a>(&self, names: &[&'a str]) -> Result<Classes, Error<'a>> {
+        for &name in names {
+            if self.reserved().has(self.place(Space::Class, name)?) {
+                return Err(Error::Invalid(name, "only system principals get a reserved class"));
+            }
+        }
+        self.classes(names)
+    }
+
+    pub(crate) fn reserved(&self) -> Classes {
+        self.patterns.reserved
+    }
+
+    #[inline]
+    pub(crate) fn facts<'a>(&self, names: &[&'a str]) -> Result<u32, Error<'a>> {
+        self.bits(Space::Fact, names).map(|bits| bits as u32)
+    }
+
+    #[inline]
+    fn bits<'a>(&self, space: Space, names: &[&'a str]) -> Result<u64, Error<'a>> {
+        names.iter().try_fold(0, |bits, name| Ok(bits | 1 << self.place(space, name)?))
+    }
+
+    /// The amount named for each unit. A unit named twice gets the sum.
+    #[inline]
+    pub(crate) fn amounts<'a: 'b, 'b>(
+        &self,
+        named: impl IntoIterator<Item = &'b (&'a str, u64)>,
+    ) -> Result<[Option<u64>; UNITS], Error<'a>> {
+        let mut amounts = [None; UNITS];
+        for &(name, amount) in named {
+            let sum = &mut amounts[self.unit(name)?];
+            *sum = Some(amount.saturating_add(sum.unwrap_or(0)));
+        }
+        Ok(amounts)
+    }
+
+    /// The limit named for each unit, and as bits the units named. The lower of two holds.
+    #[inline]
+    pub(crate) fn limits<'a>(&self, named: &[(&'a str, Limit)]) -> Result<(Limits, u8), Error<'a>> {
+        let (mut limits, mut units) = (NO_LIMITS, 0);
+        for &(name, limit) in named {
+            let unit = self.unit(name)?;
+            limits[unit] = limits[unit].min(limit);
+            units |= 1 << unit;
+        }
+        Ok((limits, units))
+    }
+
+    #[inline]
+    pub(crate) fn agency(
+        &self,
+        kind: &Kind,
+        rank: Option<u8>,
+        origin: Origin,
+        facts: u32,
+    ) -> Agency {
+        let any_matches = |rules: &Range<u32>| {
+            self.rules[rules.start as usize..rules.end as usize].iter().any(|rule| {
+                rank >= rule.lowest_rank
+                    && rule.origin.is_none_or(|wanted| wanted == origin)
+                    && rule.facts & !facts == 0
+            })
+        };
+        if any_matches(&kind.allow) {
+            Agency::Allow
+        } else if any_matches(&kind.escalate) {
+            Agency::Escalate
+        } else {
+            Agency::Deny
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! From a name at a sink to the classes that open it.
+
+use super::Classes;
+use super::host_name::{self, HostName};
+use crate::collections::{WordMap, hash_text};
+use crate::error::Error;
+use crate::limits::NAME_BYTES;
+use crate::storage::{Storage, Text, require_fit};
+use crate::vocabulary::Sink;
+
+const SINKS: usize = Sink::ALL.len();
+
+#[derive(Clone, Copy)]
+enum Shape {
+    Exact,
+    Prefix,
+    Suffix,
+}
+
+#[derive(Default)]
+struct Pattern<T> {
+    family: u8,
+    stem: T,
+    classes: Classes,
+}
+
+/// A look-up costs one probe for the whole name, one for each of its dots, and one for each length
+/// that some prefix has, however many patterns there are.
+pub(crate) struct Patterns<S: Storage> {
+    table: WordMap<S, Pattern<S::Text>>,
+    /// The classes with a `*`.
+    any: [Classes; SINKS],
+    /// Bit `n` is set if a prefix has `n + 1` bytes; the last bit stands for all longer ones too.
+    prefix_lengths: [u64; SINKS],
+    sinks_with_stems: u8,
+    sinks_with_suffixes: u8,
+    pub(super) reserved: Classes,
+}
+
+impl<S: Storage> Patterns<S> {
+    pub(super) fn new() -> Self {
+        Self {
+            table: WordMap::<S, _>::with_room(0),
+            any: [Classes::NONE; SINKS],
+            prefix_lengths: [0; SINKS],
+            sinks_with_stems: 0,
+            sinks_with_suffixes: 0,
+            reserved: Classes::NONE,
+        }
+    }
+
+    pub(super) fn add<'a>(
+        &mut self,
+        class: Classes,
+        sink: Sink,
+        pattern: &'a str,
+    ) -> Result<(), Error<'a>> {
+        require_fit::<S::Text>(pattern)?;
+        if pattern == "*" {
+            self.any[sink.index()] |= class;
+            return Ok(());
+        }
+        let (shape, stem) = match (pattern.strip_prefix("*."), pattern.strip_suffix('*')) {
+            (Some(suffix), _) => (Shape::Suffix, suffix),
+            (None, Some(prefix)) => (Shape::Prefix, prefix),
+            (None, None) => (Shape::Exact, pattern),
+        };
+        if stem.is_empty() || stem.contains('*') {
+            return Err(Error::Invalid(pattern, "a pattern is exact, prefix*, *.suffix or *"));
+        }
+        let mut host = HostName::new();
+        if sink == Sink::Egress {
+            // The dot that ends a prefix is part of what it matches.
+            let keeps_dot = matches!(shape, Shape::Prefix) && stem.ends_with('.');
+            if host_name::normalize(stem, &mut host).is_none()
+                || (keeps_dot && host.push('.').is_err())
+            {
+                return Err(Error::Invalid(
+                    pattern,
+                    "egress takes a bare host, with no scheme, port or path",
+                ));
+            }
+        }
+        let stem = if sink == Sink::Egress { &host } else { stem };
+        match shape {
+            Shape::Exact => {}
+            Shape::Prefix => self.prefix_lengths[sink.index()] |= 1 << (stem.len().min(64) - 1),
+            Shape::Suffix => self.sinks_with_suffixes |= sink.bit(),
+        }
+        self.sinks_with_stems |= sink.bit();
+        self.insert(family(sink, shape), stem, class)
+    }
+
+    fn insert(&mut self, family: u8, stem: &str, classes: Classes) -> Result<(), Error<'static>> {
+        let hash = hash_text(family.into(), stem.as_bytes());
+        let known = self.table.find(hash, |other| other.family == family && *other.stem == *stem);
+        let id = known.or_else(|| self.table.insert(hash)).ok_or(Error::Full("patterns"))?;
+        let pattern = &mut self.table[id];
+        pattern.family = family;
+        pattern.stem.set(stem);
+        pattern.classes |= classes;
+        Ok(())
+    }
+
+    /// The classes that open `name`. A name that a reserved class matches opens to no other.
+    #[inline]
+    pub(crate) fn classes(&self, sink: Sink, name: Option<&str>) -> Classes {
+        let matched = match name {
+            None => self.any[sink.index()],
+            Some(name) if sink == Sink::Egress => self.matching_host(name),
+            Some(name) => self.matching(sink, name.as_bytes()),
+        };
+        let reserved = matched & self.reserved;
+        if reserved.is_empty() { matched } else { reserved }
+    }
+
+    fn matching_host(&self, name: &str) -> Classes {
+        host_name::normalize(name, &mut HostName::new())
+            .map_or(Classes::NONE, |host| self.matching(Sink::Egress, host.as_bytes()))
+    }
+
+    #[inline]
+    fn matching(&self, sink: Sink, name: &[u8]) -> Classes {
+        let mut matched = self.any[sink.index()];
+        if self.sinks_with_stems & sink.bit() == 0 {
+            return matched;
+        }
+        matched |= self.probe(family(sink, Shape::Exact), name);
+
+        let mut lengths = self.prefix_lengths[sink.index()];
+        while lengths != 0 {
+            let length = lengths.trailing_zeros() as usize + 1;
+            let longest = if length == 64 { NAME_BYTES } else { length };
+            for length in length..longest.min(name.len()) + 1 {
+                matched |= self.probe(family(sink, Shape::Prefix), &name[..length]);
+            }
+            lengths &= lengths - 1;
+        }
+
+        if self.sinks_with_suffixes & sink.bit() != 0 {
+            let tail = &name[name.len().saturating_sub(NAME_BYTES)..];
+            for dot in (0..tail.len()).filter(|&place| tail[place] == b'.') {
+                matched |= self.probe(family(sink, Shape::Suffix), &tail[dot + 1..]);
+            }
+        }
+        matched
+    }
+
+    #[inline]
+    fn probe(&self, family: u8, stem: &[u8]) -> Classes {
+        self.table
+            .chain(hash_text(family.into(), stem))
+            .find(|(_, pattern)| pattern.family == family && pattern.stem.as_bytes() == stem)
+            .map_or(Classes::NONE, |(_, pattern)| pattern.classes)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.table.len()
+    }
+}
+
+impl<S: Storage> Clone for Patterns<S> {
+    fn clone(&self) -> Self {
+        let mut copy = Self { table: WordMap::<S, _>::with_room(self.len()), ..*self };
+        for (_, pattern) in self.table.iter() {
+            let fitted = copy.insert(pattern.family, &pattern.stem, pattern.classes);
+            debug_assert!(fitted.is_ok(), "a table of the same type holds as much");
+        }
+        copy
+    }
+}
+
+#[inline]
+fn family(sink: Sink, shape: Shape) -> u8 {
+    sink as u8 * 4 + shape as u8
+}
+
+/// A sink and a name, resolved beforehand so that a [`Checker`](crate::Checker) need not.
+///
+/// It belongs to one gate and one policy. After a reload it passes nothing: resolve it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub(crate) classes: Classes,
+    pub(crate) epoch: u32,
+    pub(crate) sink: u32,
+}
+
+impl Access {
+    #[inline]
+    pub(crate) fn new(sink: Sink, classes: Classes, epoch: u32) -> Self {
+        Self { classes, epoch, sink: sink.bit().into() }
+    }
+
+    /// Its classes and the epoch of its policy, for keeping in atomics.
+    pub const fn to_words(self) -> (u64, u32) {
+        (self.classes.0, self.epoch)
+    }
+
+    /// The reverse of [`to_words`](Self::to_words).
+    #[inline]
+    pub fn from_words(sink: Sink, (classes, epoch): (u64, u32)) -> Self {
+        Self::new(sink, Classes(classes), epoch)
+    }
+}
+
+/// A copy of a gate's patterns, for resolving names on other threads until the next reload.
+pub struct Resolver<S: Storage> {
+    pub(crate) patterns: Patterns<S>,
+    pub(crate) epoch: u32,
+}
+
+impl<S: Storage> Resolver<S> {
+    /// What [`Gate::access`](crate::Gate::access) gave when this copy was made.
+    #[inline]
+    pub fn access(&self, sink: Sink, name: Option<&str>) -> Access {
+        Access::new(sink, self.patterns.classes(sink, name), self.epoch)
+    }
+}

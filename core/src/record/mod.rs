@@ -1,0 +1,302 @@
+//! The ring that events wait in until the host writes them.
+
+mod event;
+
+use event::FRAGMENT_BYTES;
+pub use event::{Entry, Event, Field, Fragment};
+
+use crate::clock::SECOND;
+use crate::limits::{DETAIL_BYTES, NAME_BYTES};
+use crate::storage::{Storage, Table};
+use crate::vocabulary::EventKind;
+
+/// How many different refusals can be repeating at once and still fold.
+const FOLDS: usize = 4;
+
+/// The texts of one event, empty where it has none.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Texts<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) work_item: &'a str,
+    pub(crate) detail: &'a str,
+}
+
+impl<'a> Texts<'a> {
+    #[inline]
+    pub(crate) fn name(name: &'a str) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.name.is_empty() && self.work_item.is_empty() && self.detail.is_empty()
+    }
+
+    fn fields(&self) -> [(Field, &'a [u8]); 3] {
+        let cut = |text: &'a str, limit| &text.as_bytes()[..text.floor_char_boundary(limit)];
+        [
+            (Field::Name, cut(self.name, NAME_BYTES)),
+            (Field::WorkItem, cut(self.work_item, NAME_BYTES)),
+            (Field::Detail, cut(self.detail, DETAIL_BYTES)),
+        ]
+    }
+
+    fn fragments(&self) -> impl Iterator<Item = Fragment> {
+        self.fields().into_iter().flat_map(|(field, text)| {
+            text.chunks(FRAGMENT_BYTES).map(move |piece| Fragment::new(field, piece))
+        })
+    }
+
+    /// The entries that an event with these texts takes.
+    #[inline]
+    pub(crate) fn entries(&self) -> usize {
+        if self.is_empty() {
+            return 1;
+        }
+        1 + self.fields().iter().map(|(_, text)| text.len().div_ceil(FRAGMENT_BYTES)).sum::<usize>()
+    }
+}
+
+/// How the record is keeping up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct RecordHealth {
+    /// Events put in the ring since the gate started.
+    pub events: u64,
+    /// Entries that the host has yet to take; 0 if nobody takes them.
+    pub backlog: u64,
+    /// Events that did not fit.
+    pub lost: u64,
+    /// Whether the host says that it cannot write.
+    pub stalled: bool,
+}
+
+/// The gate's events, oldest first.
+///
+/// A durable record never overwrites what the host has not [taken](Self::take): the gate denies new
+/// work first. Any other keeps the newest events.
+pub struct Record<S: Storage> {
+    entries: S::PerEvent<Entry>,
+    size: usize,
+    /// Where the next entry goes: `pushed % size`, without the division.
+    next: usize,
+    pushed: u64,
+    taken: u64,
+    /// Entries kept free for the closing events of admitted work.
+    promised: usize,
+    events: u64,
+    lost: u64,
+    lost_and_reported: u64,
+    /// The positions of recent refusals, plus one.
+    foldable: [u64; FOLDS],
+    last_decision: Option<usize>,
+    durable: bool,
+    stalled: bool,
+}
+
+impl<S: Storage> Record<S> {
+    pub(crate) fn new(size: usize, durable: bool) -> Self {
+        let size = size.clamp(1, <S::PerEvent<Entry>>::CEILING);
+        Self {
+            entries: Table::with_room(size),
+            size,
+            next: 0,
+            pushed: 0,
+            taken: 0,
+            promised: 0,
+            events: 0,
+            lost: 0,
+            lost_and_reported: 0,
+            foldable: [0; FOLDS],
+            last_decision: None,
+            durable,
+            stalled: false,
+        }
+    }
+
+    /// Every entry still in the ring, taken or not. It may start with text whose event is gone.
+    pub fn newest(&self) -> impl Iterator<Item = &Entry> + Clone {
+        let (newer, older) = self.entries.split_at(self.next);
+        older.iter().chain(newer)
+    }
+
+    /// Hands over about `most` entries that were not taken before, in one or two runs, and frees
+    /// their room. It never parts an event from its text. Returns how many it handed over.
+    pub fn take(&mut self, most: usize, utc: u64, mut receive: impl FnMut(&[Entry])) -> usize {
+        let from = self.taken.max(self.pushed.saturating_sub(self.size as u64));
+        let mut to = self.pushed.min(from.saturating_add(most as u64));
+        while to < self.pushed && matches!(self.entries[self.place(to)], Entry::Text(_)) {
+            to += 1;
+        }
+        let (start, count) = (self.place(from), (to - from) as usize);
+        let before_wrap = count.min(self.size - start);
+        receive(&self.entries[start..start + before_wrap]);
+        if before_wrap < count {
+            receive(&self.entries[..count - before_wrap]);
+        }
+        self.taken = to;
+        if self.lost > self.lost_and_reported && self.free() > 0 {
+            let related = self.lost - self.lost_and_reported;
+            self.lost_and_reported = self.lost;
+            self.push(Event { related, ..Event::new(EventKind::Lost, utc) });
+        }
+        count
+    }
+
+    /// Says whether the host is unable to write. While it is, new work is denied.
+    pub fn set_stalled(&mut self, stalled: bool) {
+        self.stalled = stalled;
+    }
+
+    /// Notes how long the decision that the gate has just returned took.
+    #[inline]
+    pub fn time_decision(&mut self, nanoseconds: u64) {
+        if let Some(Entry::Event(event)) = self.last_decision.take().map(|at| &mut self.entries[at])
+        {
+            event.latency = u32::try_from(nanoseconds).unwrap_or(u32::MAX).max(1);
+        }
+    }
+
+    /// How it is keeping up.
+    #[inline]
+    pub fn health(&self) -> RecordHealth {
+        let backlog = if self.durable { self.pushed - self.taken } else { 0 };
+        RecordHealth { events: self.events, backlog, lost: self.lost, stalled: self.stalled }
+    }
+
+    /// Whether work that writes this many entries now, and one when it ends, may start. A
+    /// sixteenth of the ring stays free for stops and the operator's other events.
+    #[inline]
+    pub(crate) fn admits(&self, entries: usize) -> bool {
+        !self.stalled && self.continues(entries)
+    }
+
+    /// Like [`admits`](Self::admits) for work in flight, which goes on while there is room.
+    #[inline]
+    pub(crate) fn continues(&self, entries: usize) -> bool {
+        !self.durable || self.free() > entries + self.size / 16
+    }
+
+    /// Records the start of work that [`admits`](Self::admits) allowed.
+    #[inline]
+    pub(crate) fn open(&mut self, event: Event, texts: &Texts) {
+        self.promised += 1;
+        self.push(event);
+        if !texts.is_empty() {
+            self.push_texts(texts);
+        }
+    }
+
+    /// Records the end of work, in the room that [`open`](Self::open) kept.
+    #[inline]
+    pub(crate) fn close(&mut self, event: Event) {
+        self.promised -= 1;
+        self.push(event);
+    }
+
+    /// Records an event if it fits, and counts it as lost if not.
+    pub(crate) fn write(&mut self, event: Event, texts: &Texts) {
+        self.write_leaving(0, event, texts);
+    }
+
+    /// Like [`write`](Self::write), for what agents can cause at will: it leaves the operator's
+    /// room alone.
+    pub(crate) fn write_sparingly(&mut self, event: Event, texts: &Texts) -> bool {
+        self.write_leaving(self.size / 16, event, texts)
+    }
+
+    /// Like [`write_sparingly`](Self::write_sparingly), but a repeat only adds to a count.
+    pub(crate) fn write_refusal(&mut self, event: Event, texts: &Texts) {
+        if self.foldable.into_iter().any(|position| self.fold(position, &event, texts)) {
+            return;
+        }
+        let position = self.pushed;
+        if self.write_sparingly(event, texts) {
+            self.foldable.rotate_right(1);
+            self.foldable[0] = position + 1;
+        }
+    }
+
+    /// Runs `write`, and remembers its event for [`time_decision`](Self::time_decision).
+    #[inline]
+    pub(crate) fn decision(&mut self, write: impl FnOnce(&mut Self)) {
+        let (place, position) = (self.next, self.pushed);
+        write(self);
+        self.last_decision = (self.pushed != position).then_some(place);
+    }
+
+    fn write_leaving(&mut self, spare: usize, event: Event, texts: &Texts) -> bool {
+        let fits = !self.durable || self.free() >= texts.entries() + spare;
+        if fits {
+            self.push(event);
+            self.push_texts(texts);
+        } else {
+            self.lost += 1;
+        }
+        fits
+    }
+
+    fn fold(&mut self, position_plus_one: u64, event: &Event, texts: &Texts) -> bool {
+        let oldest = self.taken.max(self.pushed.saturating_sub(self.size as u64));
+        if position_plus_one <= oldest {
+            return false;
+        }
+        let place = self.place(position_plus_one - 1);
+        let Entry::Event(first) = &self.entries[place] else { return false };
+        // Within a second only, so that the record still shows when refusals happened.
+        let repeats = first.ticket == event.ticket
+            && event.at.abs_diff(first.at) < SECOND
+            && *first
+                == Event { at: first.at, count: first.count, latency: first.latency, ..*event }
+            && first.count < u32::MAX
+            && self.texts_at(position_plus_one).eq(texts.fragments());
+        if let (true, Entry::Event(first)) = (repeats, &mut self.entries[place]) {
+            first.count += 1;
+        }
+        repeats
+    }
+
+    fn texts_at(&self, position: u64) -> impl Iterator<Item = Fragment> {
+        (position..self.pushed).map_while(|position| match self.entries[self.place(position)] {
+            Entry::Text(fragment) => Some(fragment),
+            Entry::Event(_) => None,
+        })
+    }
+
+    #[inline]
+    fn free(&self) -> usize {
+        self.size.saturating_sub((self.pushed - self.taken) as usize + self.promised)
+    }
+
+    /// For a position that is still in the ring, or the next one.
+    fn place(&self, position: u64) -> usize {
+        let back = (self.pushed - position) as usize;
+        if back <= self.next { self.next - back } else { self.next + self.size - back }
+    }
+
+    #[inline]
+    fn push(&mut self, event: Event) {
+        self.events += 1;
+        self.push_entry(Entry::Event(event));
+    }
+
+    fn push_texts(&mut self, texts: &Texts) {
+        texts.fragments().for_each(|fragment| self.push_entry(Entry::Text(fragment)));
+    }
+
+    #[inline]
+    fn push_entry(&mut self, entry: Entry) {
+        if self.next == self.entries.len() {
+            self.grow();
+        }
+        self.entries[self.next] = entry;
+        self.next = if self.next + 1 == self.size { 0 } else { self.next + 1 };
+        self.pushed += 1;
+    }
+
+    /// The ring's memory is touched only as it fills.
+    #[cold]
+    fn grow(&mut self) {
+        let grown = self.entries.try_push(Entry::Event(Event::new(EventKind::Lost, 0)));
+        debug_assert!(grown.is_ok(), "the size is within the table's ceiling");
+    }
+}

@@ -1,0 +1,59 @@
+//! Live tickets as a binary heap, soonest expiry first. Each ticket knows its place in it, so any
+//! can leave.
+
+use super::Tickets;
+use crate::collections::Id;
+use crate::storage::Storage;
+
+impl<S: Storage> Tickets<S> {
+    #[inline]
+    pub(crate) fn soonest(&self) -> Option<Id> {
+        self.by_expiry[..self.live].first().copied()
+    }
+
+    pub(crate) fn extend(&mut self, id: Id, expires: u64) {
+        self.rows[id].expires = expires;
+        self.slots[id].set_expiry(expires);
+        self.seat(id, self.rows[id].heap_place as usize);
+    }
+
+    #[inline]
+    pub(super) fn schedule(&mut self, id: Id) {
+        self.live += 1;
+        self.seat(id, self.live - 1);
+    }
+
+    #[inline]
+    pub(super) fn unschedule(&mut self, id: Id) {
+        self.live -= 1;
+        let last = self.by_expiry[self.live];
+        if last != id {
+            self.seat(last, self.rows[id].heap_place as usize);
+        }
+    }
+
+    /// Puts `id` in the gap at `place`, or as far up or down from there as its expiry takes it.
+    #[inline]
+    fn seat(&mut self, id: Id, mut place: usize) {
+        let (heap, rows) = (&mut self.by_expiry[..self.live], &mut *self.rows);
+        let expires = rows[id].expires;
+        loop {
+            let expiry_at = |place: usize| rows[heap[place]].expires;
+            let (left, right) = (2 * place + 1, 2 * place + 2);
+            let displaced = if place > 0 && expiry_at((place - 1) / 2) > expires {
+                (place - 1) / 2
+            } else if right < heap.len() && expiry_at(right) < expiry_at(left).min(expires) {
+                right
+            } else if left < heap.len() && expiry_at(left) < expires {
+                left
+            } else {
+                break;
+            };
+            heap[place] = heap[displaced];
+            rows[heap[place]].heap_place = place as u32;
+            place = displaced;
+        }
+        heap[place] = id;
+        rows[id].heap_place = place as u32;
+    }
+}

@@ -1,0 +1,204 @@
+//! The part of a ticket that other threads read, and the wait-free check.
+//!
+//! A slot changes in three ways, and a reader is safe in the middle of each:
+//!
+//! - **Narrowing** (an end, a spent cap, a withdrawn class) only clears bits, and **renewal** moves
+//!   one word. Any mix of old and new words allows no more than the old or the new state.
+//! - **Reuse** changes the tag first, and a **reload** the epoch first, with a release fence before
+//!   the rest. A reader loads those two last, after an acquire fence. If it saw any new word, it
+//!   therefore sees the new tag or epoch, and its own no longer match.
+//!
+//! Every word has 32 bits, because a Cortex-M4 has no wider atomics.
+
+use core::fmt;
+use core::ops::Deref;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, fence};
+
+use crate::identity::PrincipalId;
+use crate::policy::{Access, Classes};
+use crate::vocabulary::Code;
+
+/// A slot keeps its expiry in ticks of 2^28 ns, about a quarter of a second, rounded down.
+const TICK_BITS: u32 = 28;
+
+/// The authority to do one unit of work. It is a secret: whoever has the value has the authority.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct Ticket {
+    pub(crate) slot: u64,
+    pub(crate) tag: u64,
+}
+
+impl Ticket {
+    /// Passes every sink of a [test gate](crate::Config::test), and no other's.
+    pub const TEST: Self = Self { slot: u64::MAX - 1, tag: u64::MAX - 1 };
+
+    /// A value that is always refused with `code`. Shadow mode hands these out when it has no real
+    /// ticket to give, and a host can present one for a ticket whose end it remembers.
+    pub const fn stand_in(code: Code) -> Self {
+        Self { slot: u64::MAX, tag: code as u64 }
+    }
+
+    pub(crate) fn stands_in_for(self) -> Option<Code> {
+        Code::from_number(self.tag.try_into().ok()?).filter(|_| self.slot == u64::MAX)
+    }
+
+    /// Its two words, for crossing into another language.
+    #[inline]
+    pub const fn to_words(self) -> [u64; 2] {
+        [self.slot, self.tag]
+    }
+
+    /// The reverse of [`to_words`](Self::to_words). Any other words make an unknown ticket.
+    #[inline]
+    pub const fn from_words([slot, tag]: [u64; 2]) -> Self {
+        Self { slot, tag }
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("slot", &self.slot).finish_non_exhaustive()
+    }
+}
+
+#[derive(Default)]
+struct Wide([AtomicU32; 2]);
+
+impl Wide {
+    const fn new() -> Self {
+        Self([AtomicU32::new(0), AtomicU32::new(0)])
+    }
+
+    #[inline]
+    fn get(&self) -> u64 {
+        u64::from(self.0[0].load(Relaxed)) | u64::from(self.0[1].load(Relaxed)) << 32
+    }
+
+    #[inline]
+    fn set(&self, value: u64) {
+        self.0[0].store(value as u32, Relaxed);
+        self.0[1].store((value >> 32) as u32, Relaxed);
+    }
+}
+
+/// Room for one live ticket. Give each gate slots of its own.
+#[derive(Default)]
+#[repr(align(32))]
+pub struct Slot {
+    tag: Wide,
+    classes: Wide,
+    open_sinks: AtomicU32,
+    expiry_tick: AtomicU32,
+    epoch: AtomicU32,
+    /// Only the writer reads it; it is here because the slot has the room.
+    principal: AtomicU32,
+}
+
+/// What a slot is issued with.
+pub(crate) struct Grant {
+    pub(crate) tag: u64,
+    pub(crate) classes: Classes,
+    pub(crate) open_sinks: u8,
+    pub(crate) expires: u64,
+    pub(crate) epoch: u32,
+    pub(crate) principal: Option<PrincipalId>,
+}
+
+impl Slot {
+    /// An empty slot.
+    pub const fn new() -> Self {
+        Self {
+            tag: Wide::new(),
+            classes: Wide::new(),
+            open_sinks: AtomicU32::new(0),
+            expiry_tick: AtomicU32::new(0),
+            epoch: AtomicU32::new(0),
+            principal: AtomicU32::new(0),
+        }
+    }
+
+    #[inline]
+    fn passes(&self, tag: u64, access: &Access, monotonic: u64) -> bool {
+        let open = self.open_sinks.load(Relaxed) & access.sink != 0
+            && self.classes.get() & access.classes.0 != 0
+            && monotonic >> TICK_BITS < self.expiry_tick.load(Relaxed).into();
+        fence(Acquire);
+        open && self.tag.get() == tag && self.epoch.load(Relaxed) == access.epoch
+    }
+
+    #[inline]
+    pub(crate) fn issue(&self, grant: &Grant) {
+        self.tag.set(grant.tag);
+        self.renumber(grant.epoch, grant.classes);
+        self.principal.store(grant.principal.map_or(0, |id| id.index() as u32 + 1), Relaxed);
+        self.set_expiry(grant.expires);
+        self.open_sinks.store(grant.open_sinks.into(), Relaxed);
+    }
+
+    /// Moves the slot to another policy's numbering of classes.
+    #[inline]
+    pub(crate) fn renumber(&self, epoch: u32, classes: Classes) {
+        self.epoch.store(epoch, Relaxed);
+        fence(Release);
+        self.classes.set(classes.0);
+    }
+
+    #[inline]
+    pub(crate) fn set_expiry(&self, expires: u64) {
+        self.expiry_tick.store(u32::try_from(expires >> TICK_BITS).unwrap_or(u32::MAX), Relaxed);
+    }
+
+    pub(crate) fn keep_classes(&self, kept: Classes) {
+        self.classes.set((self.classes() & kept).0);
+    }
+
+    #[inline]
+    pub(crate) fn keep_sinks(&self, kept: u8) {
+        self.open_sinks.store((self.open_sinks() & kept).into(), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn tag(&self) -> u64 {
+        self.tag.get()
+    }
+
+    #[inline]
+    pub(crate) fn classes(&self) -> Classes {
+        Classes(self.classes.get())
+    }
+
+    #[inline]
+    pub(crate) fn open_sinks(&self) -> u8 {
+        self.open_sinks.load(Relaxed) as u8
+    }
+
+    #[inline]
+    pub(crate) fn principal(&self) -> Option<PrincipalId> {
+        (self.principal.load(Relaxed) as usize).checked_sub(1).map(PrincipalId::at)
+    }
+}
+
+/// Drains the writer's stores, so that a revocation is visible on every thread when it returns.
+pub(crate) fn publish() {
+    fence(SeqCst);
+}
+
+/// Checks tickets from any thread or interrupt handler, while the gate goes on writing.
+#[derive(Clone)]
+pub struct Checker<Slots> {
+    pub(crate) slots: Slots,
+}
+
+impl<Slots: Deref<Target = [Slot]>> Checker<Slots> {
+    /// Whether `ticket` surely allows `access` at this time. It is wait-free and only reads.
+    ///
+    /// `false` is not yet a refusal: the ticket may be in its last quarter second, the access may
+    /// predate a reload, or the sink may be shadowed. [`Gate::check`](crate::Gate::check) decides.
+    #[inline]
+    pub fn passes(&self, ticket: Ticket, access: &Access, monotonic: u64) -> bool {
+        let slot = usize::try_from(ticket.slot).ok().and_then(|place| self.slots.get(place));
+        slot.is_some_and(|slot| slot.passes(ticket.tag, access, monotonic))
+    }
+}
