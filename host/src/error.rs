@@ -1,0 +1,117 @@
+//! What can go wrong, and how it is put into words.
+
+use std::fmt;
+
+use workticket::{Code, Denial, Space, Storage};
+
+use crate::policy::PolicyError;
+
+/// Why a call did not do what it was asked.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// A sink refused.
+    Refused(Code),
+    /// A check denied the request.
+    Denied(Denial),
+    /// The caller's bug, such as a name that the policy does not declare. Nothing changed.
+    Invalid(Box<str>),
+    /// The hold was already settled or released.
+    HoldEnded,
+    /// The policy did not load. After a reload, the old one stays in force.
+    Policy(Box<PolicyError>),
+    /// The gate was closed.
+    Closed,
+    /// The gate belongs to the process that this one was forked from.
+    Forked,
+    /// A panic left the gate's state in doubt, so it passes nothing.
+    Broken,
+    /// The operating system failed.
+    System(std::io::Error),
+}
+
+impl Error {
+    /// The reason code of a refusal or a denial.
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Refused(code) | Self::Denied(Denial { code, .. }) => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn invalid(message: impl Into<Box<str>>) -> Self {
+        Self::Invalid(message.into())
+    }
+
+    #[cold]
+    pub(crate) fn from_core<S: Storage>(
+        error: workticket::Error,
+        policy: &workticket::Policy<S>,
+    ) -> Self {
+        match error {
+            workticket::Error::HoldEnded => Self::HoldEnded,
+            _ => Self::invalid(describe(error, policy)),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(code) | Self::Denied(Denial { code, .. }) => {
+                write!(f, "{code}: {}", code.meaning())
+            }
+            Self::Invalid(message) => f.write_str(message),
+            Self::HoldEnded => workticket::Error::HoldEnded.fmt(f),
+            Self::Policy(error) => error.fmt(f),
+            Self::Closed => f.write_str("the gate is closed"),
+            Self::Forked => {
+                f.write_str("this gate belongs to the parent process; after a fork, make a new one")
+            }
+            Self::Broken => {
+                f.write_str("the gate passes nothing after a panic inside it; make a new one")
+            }
+            Self::System(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<PolicyError> for Error {
+    fn from(error: PolicyError) -> Self {
+        Self::Policy(Box::new(error))
+    }
+}
+
+/// The core's error, with what only the policy can add to it.
+pub(crate) fn describe<S: Storage>(
+    error: workticket::Error,
+    policy: &workticket::Policy<S>,
+) -> String {
+    match error {
+        workticket::Error::Undeclared(space, name) => {
+            format!("{error}; {}", nearest(name, policy.names(space)))
+        }
+        workticket::Error::UnitLeftOut(unit) => {
+            format!("{error}; add {:?}", policy.names(Space::Unit).nth(unit).unwrap_or_default())
+        }
+        _ => error.to_string(),
+    }
+}
+
+/// Suggests what was meant by `word`, to end a message with.
+pub fn nearest<'a>(word: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 12;
+    let valid: Vec<_> = valid.into_iter().collect();
+    let word = word[..word.floor_char_boundary(workticket::limits::NAME_BYTES)].to_lowercase();
+    let best =
+        valid.iter().min_by_key(|name| strsim::damerau_levenshtein(&word, &name.to_lowercase()));
+    match best {
+        None => "there are none".into(),
+        Some(best) if valid.len() == 1 || valid.len() > LISTED => format!("did you mean {best:?}?"),
+        Some(best) => {
+            format!("did you mean {best:?}? (one of: {})", valid.join(", ").escape_debug())
+        }
+    }
+}

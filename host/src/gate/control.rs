@@ -1,0 +1,148 @@
+//! The host's and the operator's calls: principals, stops, policy, mode and accounts.
+
+use std::sync::Arc;
+
+use workticket::{Balance, Enrollment, Mode, Restriction, Space, Stopped};
+
+use super::{Gate, State};
+use crate::error::Error;
+use crate::policy::{Policy, PolicyError};
+use crate::ticket::Ticket;
+
+impl Gate {
+    /// Adds a principal, or changes the fields given. A loss of authority reaches its live tickets.
+    pub fn enroll(&self, id: &str, change: &Enrollment) -> Result<(), Error> {
+        self.command(|state, now| {
+            state.require_open()?;
+            state.core.enroll(id, change, now).map(drop).map_err(|error| state.error(error))
+        })
+    }
+
+    /// The id of the one principal that `name` means.
+    pub fn resolve(&self, name: &str) -> Result<Option<String>, Error> {
+        self.read(|state| Some(state.core.principal(state.core.resolve(name)?)?.id.to_owned()))
+    }
+
+    /// Stops whoever `name` reaches, now or later; with no name, the whole vessel. Once it returns,
+    /// no affected ticket passes a check on any thread.
+    pub fn stop(&self, name: Option<&str>, reason: &str) -> Result<Stopped, Error> {
+        self.command(|state, now| {
+            state.require_open()?;
+            Ok(match name {
+                Some(name) => state.core.stop(name, reason, now),
+                None => state.core.stop_vessel(reason, now),
+            })
+        })
+    }
+
+    /// Undoes the stop made under `name` or, given an id, frees that principal; with no name, lifts
+    /// the vessel's stop. It revives no ticket. Returns whether there was anything to undo.
+    pub fn lift(&self, name: Option<&str>) -> Result<bool, Error> {
+        self.command(|state, now| {
+            state.require_open()?;
+            Ok(match name {
+                Some(name) => state.core.lift(name, now),
+                None => state.core.lift_vessel(now),
+            })
+        })
+    }
+
+    /// Ends a ticket and its descendants for good. Returns how many were live.
+    pub fn revoke(&self, ticket: &Ticket) -> Result<u64, Error> {
+        if !self.is(ticket.gate()) {
+            return Err(Error::invalid("the ticket belongs to another gate"));
+        }
+        match self.raw().revoke(ticket.admission().ticket) {
+            Err(Error::Refused(_)) => Ok(0),
+            revoked => revoked,
+        }
+    }
+
+    /// Puts another policy in force. Live tickets are narrowed to match, or revoked, and spend is
+    /// kept. On an error the old policy stays.
+    pub fn reload(&self, policy: Policy) -> Result<(), Error> {
+        self.command(|state, now| {
+            state.require_open()?;
+            state.core.reload(policy.compiled, now).map_err(|error| state.reload_error(error))?;
+            state.policy_text = policy.text;
+            let classes: Arc<[String]> =
+                state.core.policy().names(Space::Class).map(String::from).collect();
+            if state.class_names.last().is_none_or(|(_, last)| *last != classes) {
+                state.class_names.push((state.core.policy_number(), classes));
+            }
+            self.0.resolver.store(Arc::new(state.core.resolver()));
+            for target in &self.0.nameless {
+                target.refresh(state.core.access(target.effect().sink, None));
+            }
+            Ok(())
+        })
+    }
+
+    /// The policy in force, as TOML.
+    pub fn policy_text(&self) -> Result<String, Error> {
+        self.read(|state| state.policy_text.clone())
+    }
+
+    /// What is enforced.
+    pub fn mode(&self) -> Result<Mode, Error> {
+        Ok(self.lock()?.core.mode())
+    }
+
+    /// Enforces or shadows the checks and sinks in `part`, and leaves the rest as they are.
+    /// [`Mode::ENFORCE`] is all of them.
+    pub fn set_enforced(&self, part: Mode, enforced: bool) -> Result<(), Error> {
+        self.command(|state, now| {
+            state.require_open()?;
+            let mode = state.core.mode();
+            state.core.set_mode(if enforced { mode.with(part) } else { mode.without(part) }, now);
+            Ok(())
+        })
+    }
+
+    /// Where an account stands in its current window.
+    pub fn balance(&self, account: &str) -> Result<Balance, Error> {
+        self.write(|state, now| {
+            state.core.balance(account, now).map_err(|error| state.error(error))
+        })
+    }
+
+    /// Raises one account's limit until its window ends.
+    pub fn top_up(&self, account: &str, amounts: &[(&str, u64)]) -> Result<(), Error> {
+        self.command(|state, now| {
+            state.require_open()?;
+            state.core.top_up(account, amounts, now).map_err(|error| state.error(error))
+        })
+    }
+
+    /// Replaces the restriction on a work item.
+    pub fn restrict(&self, work_item: &str, restriction: &Restriction) -> Result<(), Error> {
+        self.command(|state, now| {
+            state.require_open()?;
+            state.core.restrict(work_item, restriction, now).map_err(|error| state.error(error))
+        })
+    }
+
+    /// Puts a line of the host's own in the record. With no room there, it is refused with
+    /// `record_backlog`.
+    pub fn note(&self, topic: &str, work_item: Option<&str>, text: &str) -> Result<(), Error> {
+        self.write(|state, now| {
+            state.require_open()?;
+            let written = state.core.note(topic, work_item.unwrap_or_default(), text, now);
+            if written { Ok(()) } else { Err(Error::Refused(workticket::Code::RecordBacklog)) }
+        })
+    }
+}
+
+impl State {
+    fn reload_error(&self, error: workticket::Error) -> PolicyError {
+        PolicyError::new(match error {
+            workticket::Error::InUse(space, id) => {
+                let id = self.core.principal(id).map_or("", |principal| principal.id);
+                format!(
+                    "it drops the {space} of principal {id:?}; enroll that principal with another first"
+                )
+            }
+            _ => error.to_string(),
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! What the core reports under the lock, kept until the lock is released.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use workticket::{Code, Observer, Spender, Spending, Ticket, TicketInfo};
+
+use super::State;
+use crate::callbacks::Callback;
+
+pub(super) type OnEnd = Box<dyn FnOnce(Code) + Send>;
+pub(super) type OnNearLimit = Arc<dyn Fn(&NearLimit) + Send + Sync>;
+
+/// A cap or an account whose spend has just reached a mark.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NearLimit {
+    /// The id of the ticket, if it is a cap.
+    pub ticket: Option<u64>,
+    /// The name of the account, if it is one.
+    pub account: Option<String>,
+    /// The unit.
+    pub unit: String,
+    /// What is spent now.
+    pub spent: u64,
+    /// The limit.
+    pub limit: u64,
+}
+
+#[derive(Default)]
+pub(super) struct EndWatch {
+    pub(super) callbacks: Vec<OnEnd>,
+    /// No [`Ticket`](crate::Ticket) will come for its ending.
+    pub(super) is_raw: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Notices {
+    /// How tickets ended whose handles have yet to ask.
+    pub(crate) endings: HashMap<Ticket, TicketInfo>,
+    /// The ticket whose last handle has just closed it, which spares that handle the map.
+    pub(crate) just_closed: Option<TicketInfo>,
+    pub(super) on_end: HashMap<u64, EndWatch>,
+    pub(super) on_answer: HashMap<u64, Vec<Callback>>,
+    pub(super) on_room: Vec<Callback>,
+    pub(super) on_near_limit: Vec<(u16, OnNearLimit)>,
+    crossings: Vec<(OnNearLimit, Spending)>,
+    due: Vec<Callback>,
+}
+
+impl Notices {
+    #[inline]
+    pub(super) fn has_due(&self) -> bool {
+        !self.due.is_empty() || !self.crossings.is_empty()
+    }
+
+    pub(super) fn call_soon(&mut self, callback: Callback) {
+        self.due.push(callback);
+    }
+
+    pub(super) fn awaits_time(&self) -> bool {
+        !self.on_end.is_empty() || !self.on_answer.is_empty() || !self.on_room.is_empty()
+    }
+
+    /// For the caller to drop outside the lock.
+    pub(super) fn take_listeners(&mut self) -> Vec<(u16, OnNearLimit)> {
+        self.room_changed();
+        take(&mut self.on_near_limit)
+    }
+}
+
+impl Observer for Notices {
+    #[inline]
+    fn ticket_ended(&mut self, ticket: Ticket, info: &TicketInfo) {
+        let watch = if self.on_end.is_empty() { None } else { self.on_end.remove(&info.id) };
+        if info.handles == 0 {
+            self.just_closed = Some(*info);
+        } else if !watch.as_ref().is_some_and(|watch| watch.is_raw) {
+            self.endings.insert(ticket, *info);
+        }
+        if let (Some(watch), Some(cause)) = (watch, info.ended) {
+            for callback in watch.callbacks {
+                self.call_soon(Box::new(move || callback(cause.code())));
+            }
+        }
+    }
+
+    fn approval_resolved(&mut self, id: u64) {
+        self.due.extend(self.on_answer.remove(&id).unwrap_or_default());
+    }
+
+    #[inline]
+    fn spent(&mut self, spending: &Spending) {
+        for (mark, callback) in &self.on_near_limit {
+            if spending.crosses(*mark) {
+                self.crossings.push((Arc::clone(callback), *spending));
+            }
+        }
+    }
+
+    #[inline]
+    fn room_changed(&mut self) {
+        if !self.on_room.is_empty() {
+            self.due.append(&mut self.on_room);
+        }
+    }
+}
+
+impl State {
+    #[cold]
+    pub(super) fn take_due(&mut self, units: &[String]) -> Vec<Callback> {
+        let mut due = take(&mut self.core.observer().due);
+        for (callback, spending) in take(&mut self.core.observer().crossings) {
+            let (ticket, account) = match spending.spender {
+                Spender::Ticket(id) => (Some(id), None),
+                Spender::Account(id) => (None, self.core.account_name(id).map(String::from)),
+            };
+            let unit = units[spending.unit].clone();
+            let notice =
+                NearLimit { ticket, account, unit, spent: spending.after, limit: spending.limit };
+            due.push(Box::new(move || callback(&notice)));
+        }
+        due
+    }
+
+    /// A ticket whose slot has been reused still answers with the code that it ended with, for as
+    /// long as a handle to it is open.
+    #[inline]
+    pub(crate) fn recall(&mut self, ticket: Ticket) -> Ticket {
+        let endings = &self.core.observer().endings;
+        let cause = if endings.is_empty() {
+            None
+        } else {
+            endings.get(&ticket).and_then(|info| info.ended)
+        };
+        match cause {
+            Some(cause) if self.core.ticket(ticket) == Err(Code::TicketUnknown) => {
+                Ticket::stand_in(cause.code())
+            }
+            _ => ticket,
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Tickets and holds as plain values. [`Ticket`](crate::Ticket) and [`Hold`](crate::Hold) wrap these.
+
+use workticket::{
+    Access, Check, Code, Denial, Effect, Hold, HoldError, Outcome, Request, Sink, Ticket,
+};
+
+use super::Gate;
+use super::decide::For;
+use crate::error::Error;
+use crate::target::{Target, with_ascii_host};
+
+/// The gate's calls on plain values, which nothing closes or settles for the caller.
+#[derive(Clone, Copy, Debug)]
+pub struct Raw<'a>(&'a Gate);
+
+impl Gate {
+    /// Its calls on plain values.
+    #[inline]
+    pub fn raw(&self) -> Raw<'_> {
+        Raw(self)
+    }
+
+    /// Resolves a name at a sink beforehand, so that checking it is wait-free.
+    pub fn target(&self, sink: Sink, name: Option<&str>) -> Target {
+        with_ascii_host(&Effect { name, ..Effect::at(sink) }, |effect| {
+            Target::new(
+                self.0.serial,
+                sink,
+                effect.name,
+                self.0.resolver.load().access(sink, effect.name),
+            )
+        })
+    }
+
+    #[inline]
+    fn passes(&self, ticket: Ticket, access: &Access) -> bool {
+        self.0.checker.passes(ticket, access, self.0.clock.no_earlier_than_now())
+            && self.is_usable()
+    }
+}
+
+impl Raw<'_> {
+    /// See [`Gate::decide`].
+    #[inline]
+    pub fn decide(self, request: &Request) -> Result<Outcome, Error> {
+        self.0.outcome(request, For::Raw)
+    }
+
+    /// See [`Escalation::redeem`](crate::Escalation::redeem). An unknown id has expired.
+    pub fn redeem(self, approval: u64) -> Result<Outcome, Error> {
+        match self.0.asked(approval)? {
+            Some(request) => request.redeeming(approval, |request| self.decide(request)),
+            None => {
+                Ok(Outcome::Denied(Denial { check: Check::Agency, code: Code::ApprovalExpired }))
+            }
+        }
+    }
+
+    /// Whether the ticket surely passes. It takes no lock and records nothing, and `false` is not
+    /// yet a refusal: [`check`](Self::check) decides.
+    #[inline]
+    pub fn passes(self, ticket: Ticket, sink: Sink, name: Option<&str>) -> bool {
+        let access = match name {
+            None => self.0.0.nameless[sink as usize - 1].access(),
+            Some(_) => self.0.0.resolver.load().access(sink, name),
+        };
+        self.0.passes(ticket, &access)
+    }
+
+    /// Like [`passes`](Self::passes), and wait-free.
+    #[inline]
+    pub fn passes_target(self, ticket: Ticket, target: &Target) -> bool {
+        self.0.passes(ticket, &target.access())
+    }
+
+    /// Checks a ticket at a sink, and records a refusal. No ticket is `ticket_missing`.
+    #[inline]
+    pub fn check(self, ticket: Option<Ticket>, effect: &Effect) -> Result<(), Error> {
+        match ticket {
+            Some(ticket)
+                if effect.principal.is_none() && self.passes(ticket, effect.sink, effect.name) =>
+            {
+                Ok(())
+            }
+            _ => self.check_exactly(ticket, effect, None),
+        }
+    }
+
+    /// Like [`check`](Self::check), with a name resolved beforehand.
+    #[inline]
+    pub fn check_target(self, ticket: Option<Ticket>, target: &Target) -> Result<(), Error> {
+        match ticket {
+            Some(ticket) if self.passes_target(ticket, target) => Ok(()),
+            _ => self.check_exactly(ticket, &target.effect(), Some(target)),
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn check_exactly(
+        self,
+        ticket: Option<Ticket>,
+        effect: &Effect,
+        target: Option<&Target>,
+    ) -> Result<(), Error> {
+        with_ascii_host(effect, |effect| {
+            self.0.write(|state, now| {
+                if let Some(target) = target.filter(|target| target.gate == self.0.0.serial) {
+                    target.refresh(state.core.access(effect.sink, effect.name));
+                }
+                let ticket = ticket.map(|ticket| state.recall(ticket));
+                state.core.check(ticket, effect, now).map_err(Error::Refused)
+            })
+        })
+    }
+
+    /// The code that an enforcing sink would refuse with, if any. It records nothing.
+    pub fn verdict(self, ticket: Option<Ticket>, effect: &Effect) -> Result<Option<Code>, Error> {
+        with_ascii_host(effect, |effect| {
+            self.0.write(|state, now| {
+                let ticket = ticket.map(|ticket| state.recall(ticket));
+                Ok(state.core.verdict(ticket, effect, now).err())
+            })
+        })
+    }
+
+    /// See [`Ticket::hold`](crate::Ticket::hold).
+    #[inline]
+    pub fn hold(
+        self,
+        ticket: Option<Ticket>,
+        effect: &Effect,
+        amounts: &[(&str, u64)],
+    ) -> Result<Hold, Error> {
+        with_ascii_host(effect, |effect| {
+            self.0.write(|state, now| {
+                let ticket = ticket.map(|ticket| state.recall(ticket));
+                state.core.hold(ticket, effect, amounts, now).map_err(|error| match error {
+                    HoldError::Refused(code) => Error::Refused(code),
+                    HoldError::Invalid(error) => state.error(error),
+                })
+            })
+        })
+    }
+
+    /// See [`Hold::settle`](crate::Hold::settle).
+    #[inline]
+    pub fn settle(self, hold: Hold, amounts: &[(&str, u64)]) -> Result<(), Error> {
+        self.0.write(|state, now| {
+            state.core.settle(hold, amounts, now).map_err(|error| state.error(error))
+        })
+    }
+
+    /// See [`Hold::release`](crate::Hold::release).
+    pub fn release(self, hold: Hold) -> Result<(), Error> {
+        self.0.write(|state, now| state.core.release(hold, now).map_err(|error| state.error(error)))
+    }
+
+    /// Gives up one handle to a ticket. One that is not live is [refused](Error::Refused) with its code.
+    #[inline]
+    pub fn close(self, ticket: Ticket) -> Result<(), Error> {
+        self.0.write(|state, now| state.core.close(ticket, now).map_err(Error::Refused))
+    }
+
+    /// See [`Ticket::renew`](crate::Ticket::renew).
+    pub fn renew(self, ticket: Ticket) -> Result<(), Error> {
+        self.0.write(|state, now| {
+            let ticket = state.recall(ticket);
+            state.core.renew(ticket, now).map_err(Error::Denied)
+        })
+    }
+
+    /// Ends a ticket and its descendants for good, and returns how many that was. One that is not
+    /// live is [refused](Error::Refused) with its code.
+    pub fn revoke(self, ticket: Ticket) -> Result<u64, Error> {
+        self.0.command(|state, now| {
+            let ticket = state.recall(ticket);
+            state.core.revoke(ticket, now).map_err(Error::Refused)
+        })
+    }
+
+    /// A live ticket. Any other is [refused](Error::Refused) with its code.
+    pub fn info(self, ticket: Ticket) -> Result<workticket::TicketInfo, Error> {
+        self.0.read(|state| state.core.ticket(ticket))?.map_err(Error::Refused)
+    }
+
+    /// See [`Ticket::on_end`](crate::Ticket::on_end).
+    pub fn on_end(
+        self,
+        ticket: Ticket,
+        callback: impl FnOnce(Code) + Send + 'static,
+    ) -> Result<(), Error> {
+        self.0.on_end(ticket, callback)
+    }
+}

@@ -1,0 +1,63 @@
+//! A hold that is charged in full unless it is settled or released.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use workticket::Effect;
+
+use crate::error::Error;
+use crate::gate::Gate;
+use crate::{RawHold, RawTicket};
+
+/// Budget set aside for one call. Dropping it charges what it holds, as the call may have been sent.
+#[derive(Debug)]
+#[must_use]
+pub struct Hold {
+    gate: Gate,
+    raw: RawHold,
+    /// Only spares the drop a lock; the core decides who ends a hold first.
+    ended: AtomicBool,
+}
+
+impl Gate {
+    /// See [`Ticket::hold`](crate::Ticket::hold). This one also takes no ticket, or a test ticket.
+    #[inline]
+    pub fn hold(
+        &self,
+        ticket: Option<RawTicket>,
+        effect: &Effect,
+        amounts: &[(&str, u64)],
+    ) -> Result<Hold, Error> {
+        let raw = self.raw().hold(ticket, effect, amounts)?;
+        Ok(Hold { gate: self.clone(), raw, ended: AtomicBool::new(false) })
+    }
+}
+
+impl Hold {
+    /// Charges the real amounts, even if they are larger. A unit left out is charged as held.
+    #[inline]
+    pub fn settle(&self, amounts: &[(&str, u64)]) -> Result<(), Error> {
+        self.gate.raw().settle(self.raw, amounts).inspect(|()| self.ended.store(true, Relaxed))
+    }
+
+    /// Gives it back, because nothing was sent.
+    pub fn release(&self) -> Result<(), Error> {
+        self.gate.raw().release(self.raw).inspect(|()| self.ended.store(true, Relaxed))
+    }
+
+    /// Charges what it holds, unless it has already ended.
+    #[inline]
+    pub fn finish(&self) -> Result<(), Error> {
+        match if self.ended.load(Relaxed) { Ok(()) } else { self.settle(&[]) } {
+            Err(Error::HoldEnded) => Ok(()),
+            finished => finished,
+        }
+    }
+}
+
+impl Drop for Hold {
+    #[inline]
+    fn drop(&mut self) {
+        // It fails only on a gate that this process may not use.
+        _ = self.finish();
+    }
+}

@@ -1,0 +1,54 @@
+//! The workticket gate on an operating system. It adds what the core leaves to its caller: the
+//! clock, the writer's lock, policy files and callbacks. The C and Python bindings are built on it.
+//!
+//! ```
+//! use workticket_host::{Code, Enrollment, Gate, Options, Policy, Request, Sink};
+//!
+//! # fn main() -> Result<(), workticket_host::Error> {
+//! let gate = Gate::new(Policy::embedded(), Options::default())?;
+//! gate.enroll("scout", &Enrollment { rank: Some("lieutenant"), ..Default::default() })?;
+//!
+//! let ticket = gate.admit(&Request::new("scout", "agentic_run"))?;
+//! ticket.check(Sink::Tool, Some("read_file"))?;
+//! let hold = ticket.hold(Sink::Model, None, &[("tokens", 800)])?;
+//! hold.settle(&[("tokens", 640)])?;
+//!
+//! gate.stop(Some("scout"), "looping")?;
+//! let refusal = ticket.check(Sink::Tool, Some("read_file")).unwrap_err();
+//! assert_eq!(refusal.code(), Some(Code::TicketRevoked));
+//! # Ok(()) }
+//! ```
+//!
+//! [`Ticket`] and [`Hold`] end when they are dropped. [`Gate::raw`] has the same calls on plain
+//! values, for languages with no destructors.
+
+mod callbacks;
+mod clock;
+mod error;
+mod events;
+mod fork;
+mod gate;
+mod heap;
+mod hold;
+mod policy;
+mod request;
+mod status;
+mod target;
+mod ticket;
+
+pub use clock::TestClock;
+pub use error::{Error, nearest};
+pub use events::NamedEvent;
+pub use gate::{Decision, Escalation, Gate, HookRequest, NearLimit, Options, Raw, Testing};
+pub use heap::{Heap, HeapTable};
+pub use hold::Hold;
+pub use policy::{Policy, PolicyError};
+pub use request::OwnedRequest;
+pub use status::{AccountStatus, ModeStatus, PendingStatus, Status, StopStatus, TicketStatus};
+pub use target::Target;
+pub use ticket::Ticket;
+pub use workticket::{
+    Admission, Amounts, Answer, Balance, Cause, Check, Code, Counts, Denial, Effect, Enrollment,
+    EventKind, Hold as RawHold, HookVerdict, Limit, Limits, Mode, Now, Observed, Origin, Outcome,
+    Request, Restriction, Sink, Space, Stopped, Ticket as RawTicket, TicketInfo, limits,
+};

@@ -1,0 +1,220 @@
+//! Walks a policy document and declares what it finds, each name before its uses.
+
+use toml::de::{DeTable, DeValue};
+use workticket::{
+    AccountSpec, Error, KindSpec, Origin, Policy, PolicyBuilder, RuleSpec, Sink, Space, Storage,
+    SystemSpec, Window,
+};
+
+use super::PolicyError;
+use super::node::{Node, Result, line_of};
+use crate::error::{describe, nearest};
+
+pub(super) fn compile<S: Storage>(text: &str) -> Result<Policy<S>> {
+    let document = DeTable::parse(text).map_err(|error| PolicyError {
+        line: error.span().map(|span| line_of(text, span.start)),
+        ..PolicyError::new(format!("not valid TOML: {}", error.message()))
+    })?;
+    let document = DeValue::Table(document.into_inner());
+    let root = Node::root(text, &document);
+    let mut compiler = Compiler(PolicyBuilder::new());
+    compiler.policy(&root)?;
+    compiler.0.finish().map_err(|error| root.error(error.to_string()))
+}
+
+struct Compiler<S: Storage>(PolicyBuilder<S>);
+
+type Declare<S> = for<'a> fn(&mut PolicyBuilder<S>, &'a str) -> std::result::Result<(), Error<'a>>;
+type Section<S> = fn(&mut Compiler<S>, &str, &Node) -> Result<()>;
+
+impl<S: Storage> Compiler<S> {
+    fn policy(&mut self, root: &Node) -> Result<()> {
+        root.only(&[
+            "ranks",
+            "clearances",
+            "working_states",
+            "facts",
+            "max_depth",
+            "units",
+            "classes",
+            "rank",
+            "kind",
+            "account",
+            "system",
+        ])?;
+        let lists: [(_, Declare<S>); _] = [
+            ("ranks", PolicyBuilder::rank),
+            ("clearances", PolicyBuilder::clearance),
+            ("facts", PolicyBuilder::fact),
+        ];
+        for (key, declare) in lists {
+            for item in root.all(key, Node::items)? {
+                let name = item.string()?;
+                self.declare(&item, |policy| declare(policy, name))?;
+            }
+        }
+        if let Some(node) = root.get("working_states") {
+            let states = node.strings()?;
+            self.declare(&node, |policy| policy.working_states(&states))?;
+        }
+        if let Some(node) = root.get("max_depth") {
+            let depth = node.amount()?;
+            self.declare(&node, |policy| policy.max_depth(depth))?;
+        }
+        let sections: [(_, Section<S>); _] = [
+            ("units", Self::unit),
+            ("classes", Self::class),
+            ("rank", Self::rank),
+            ("kind", Self::kind),
+            ("account", Self::account),
+            ("account", Self::parent_account),
+            ("system", Self::system),
+        ];
+        for (key, section) in sections {
+            for (name, node) in root.all(key, Node::entries)? {
+                section(self, name, &node)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn unit(&mut self, name: &str, node: &Node) -> Result<()> {
+        node.only(&["closes", "each"])?;
+        let sinks = node.all("closes", Node::items)?;
+        let closes: Vec<_> = sinks
+            .iter()
+            .map(|sink| sink.word("sink", Sink::ALL, Sink::name))
+            .collect::<Result<_>>()?;
+        let each = node.read("each", Node::amount)?;
+        self.declare(node, |policy| policy.unit(name, &closes, each))
+    }
+
+    fn class(&mut self, name: &str, node: &Node) -> Result<()> {
+        let keys: Vec<_> = Sink::ALL.iter().map(|sink| sink.name()).chain(["reserved"]).collect();
+        node.only(&keys)?;
+        let reserved = node.read("reserved", Node::boolean)?.unwrap_or(false);
+        self.declare(node, |policy| policy.class(name, reserved))?;
+        for &sink in Sink::ALL {
+            for item in node.all(sink.name(), Node::items)? {
+                let pattern = item.string()?;
+                let ascii =
+                    if sink == Sink::Egress { crate::target::ascii_host(pattern) } else { None };
+                self.declare(&item, |policy| {
+                    policy.pattern(name, sink, ascii.as_deref().unwrap_or(pattern))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn rank(&mut self, name: &str, node: &Node) -> Result<()> {
+        node.only(&["grants"])?;
+        // A misspelt rank must fail even if it grants nothing.
+        if !self.0.so_far().names(Space::Rank).any(|rank| rank == name) {
+            return self.declare(node, |_| Err(Error::Undeclared(Space::Rank, name)));
+        }
+        let grants = node.all("grants", Node::strings)?;
+        grants.iter().try_for_each(|class| self.declare(node, |policy| policy.grant(name, class)))
+    }
+
+    fn kind(&mut self, name: &str, node: &Node) -> Result<()> {
+        node.only(&["allow", "escalate", "ttl", "max_life", "approval_ttl", "cap"])?;
+        let (allow, escalate) =
+            (node.read("allow", Rule::list)?, node.read("escalate", Rule::list)?);
+        let [allow, escalate] = [&allow, &escalate].map(|rules| rules.as_deref().map(Rule::specs));
+        let spec = KindSpec {
+            ttl: node.read("ttl", Node::duration)?,
+            max_life: node.read("max_life", Node::duration)?,
+            approval_ttl: node.read("approval_ttl", Node::duration)?,
+            cap: &node.all("cap", Node::limits)?,
+            allow: allow.as_deref(),
+            escalate: escalate.as_deref(),
+        };
+        self.declare(node, |policy| policy.kind(name, &spec))
+    }
+
+    fn account(&mut self, name: &str, node: &Node) -> Result<()> {
+        node.only(&["limit", "window", "parent", "overdraft"])?;
+        let spec = AccountSpec {
+            limit: &node.all("limit", Node::limits)?,
+            window: node.read("window", window)?.unwrap_or_default(),
+            overdraft: node.read("overdraft", Node::boolean)?.unwrap_or(false),
+        };
+        self.declare(node, |policy| policy.account(name, &spec))
+    }
+
+    fn parent_account(&mut self, name: &str, node: &Node) -> Result<()> {
+        let parent = node.read("parent", Node::string)?;
+        parent.map_or(Ok(()), |parent| self.declare(node, |policy| policy.nest(name, parent)))
+    }
+
+    fn system(&mut self, name: &str, node: &Node) -> Result<()> {
+        node.only(&["grants", "clearance", "account", "essential"])?;
+        let spec = SystemSpec {
+            grants: &node.all("grants", Node::strings)?,
+            clearance: node.read("clearance", Node::string)?,
+            account: node.read("account", Node::string)?,
+            essential: node.read("essential", Node::boolean)?.unwrap_or(false),
+        };
+        let name = format!("system:{name}");
+        self.declare(node, |policy| policy.system(&name, &spec))
+    }
+
+    /// Runs one declaration, and pins its error on the word that caused it.
+    fn declare<'a>(
+        &mut self,
+        node: &Node,
+        declaration: impl FnOnce(&mut PolicyBuilder<S>) -> std::result::Result<(), Error<'a>>,
+    ) -> Result<()> {
+        declaration(&mut self.0).map_err(|error| {
+            let culprit = match error {
+                Error::Undeclared(_, word)
+                | Error::Duplicate(_, word)
+                | Error::Invalid(word, _) => node.holding(word),
+                _ => None,
+            };
+            culprit.as_ref().unwrap_or(node).error(describe(error, self.0.so_far()))
+        })
+    }
+}
+
+fn window(node: &Node) -> Result<Window> {
+    match node.string() {
+        Ok("day") => Ok(Window::Day),
+        Ok("month") => Ok(Window::Month),
+        Ok(word) if word.starts_with(char::is_alphabetic) => Err(node.error(format!(
+            "unknown window {word:?}; {}",
+            nearest(word, ["day", "month", "90s", "5m"])
+        ))),
+        _ => node.duration().map(Window::Every),
+    }
+}
+
+struct Rule<'a> {
+    rank: Option<&'a str>,
+    origin: Option<Origin>,
+    facts: Vec<&'a str>,
+}
+
+impl<'a> Rule<'a> {
+    fn list(node: &Node<'a>) -> Result<Vec<Self>> {
+        node.items()?.iter().map(Self::read).collect()
+    }
+
+    fn read(node: &Node<'a>) -> Result<Self> {
+        node.only(&["rank", "origin", "facts"])?;
+        Ok(Self {
+            rank: node.read("rank", Node::string)?,
+            origin: node
+                .read("origin", |origin| origin.word("origin", Origin::ALL, Origin::name))?,
+            facts: node.all("facts", Node::strings)?,
+        })
+    }
+
+    fn specs(rules: &[Self]) -> Vec<RuleSpec<'_>> {
+        rules
+            .iter()
+            .map(|rule| RuleSpec { rank: rule.rank, origin: rule.origin, facts: &rule.facts })
+            .collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! Policy files. The rules of a policy are the core's; this reads them from TOML.
+
+mod compile;
+mod node;
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use workticket::{Space, Storage};
+
+use crate::gate::Memory;
+
+/// Many times the size of a policy with 4,096 patterns.
+const MAX_BYTES: u64 = 16 << 20;
+
+/// A policy that has loaded, ready for a gate.
+pub struct Policy {
+    pub(crate) compiled: workticket::Policy<Memory>,
+    pub(crate) text: String,
+}
+
+impl Policy {
+    /// The text of the default policy, with its comments.
+    pub const DEFAULT: &str = include_str!("default.toml");
+
+    /// The default policy.
+    pub fn embedded() -> Self {
+        Self::parse(Self::DEFAULT).expect("the tests load the default policy")
+    }
+
+    /// Reads a TOML file: UTF-8, or UTF-16 with a byte order mark.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        let path = path.as_ref();
+        let loaded = read(path).and_then(|text| Self::parse(&text));
+        loaded.map_err(|error| PolicyError { file: Some(path.to_owned()), ..error })
+    }
+
+    /// Parses TOML.
+    pub fn parse(text: &str) -> Result<Self, PolicyError> {
+        Ok(Self { compiled: Self::compile(text)?, text: text.to_owned() })
+    }
+
+    /// Takes a table that was built in memory. Its errors name a key, and no line.
+    pub fn from_table(table: &toml::Table) -> Result<Self, PolicyError> {
+        Self::parse(&table.to_string()).map_err(|error| PolicyError { line: None, ..error })
+    }
+
+    /// Parses TOML for a core gate with any storage.
+    pub fn compile<S: Storage>(text: &str) -> Result<workticket::Policy<S>, PolicyError> {
+        if text.len() as u64 > MAX_BYTES {
+            return Err(PolicyError::new(too_large()));
+        }
+        compile::compile(text)
+    }
+
+    /// The names declared in `space`.
+    pub fn names(&self, space: Space) -> impl Iterator<Item = &str> {
+        self.compiled.names(space)
+    }
+
+    /// How many distinct patterns it has, leaving out `*`.
+    pub fn pattern_count(&self) -> usize {
+        self.compiled.pattern_count()
+    }
+}
+
+fn too_large() -> String {
+    format!("a policy can have at most {} MiB", MAX_BYTES >> 20)
+}
+
+fn read(path: &Path) -> Result<String, PolicyError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| PolicyError::new(format!("cannot be read: {error}")))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(PolicyError::new(too_large()));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (text, encoding, true) => Err(PolicyError {
+            line: text.find(char::REPLACEMENT_CHARACTER).map(|at| node::line_of(&text, at)),
+            ..PolicyError::new(format!("not valid {}; save the file as UTF-8", encoding.name()))
+        }),
+    }
+}
+
+/// Why a policy did not load, and where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PolicyError {
+    /// The file, if it came from one.
+    pub file: Option<PathBuf>,
+    /// The line, counting from 1.
+    pub line: Option<usize>,
+    /// The key, such as `kind.build_run.allow[1]`; empty for the whole policy.
+    pub key: String,
+    /// What is wrong there.
+    pub message: String,
+}
+
+impl PolicyError {
+    /// An error about the whole policy.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { file: None, line: None, key: String::new(), message: message.into() }
+    }
+}
+
+impl fmt::Display for PolicyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.file {
+            Some(file) => write!(f, "{}", file.display())?,
+            None => f.write_str("policy")?,
+        }
+        if let Some(line) = self.line {
+            write!(f, ", line {line}")?;
+        }
+        if !self.key.is_empty() {
+            write!(f, ", at {}", self.key.escape_debug())?;
+        }
+        write!(f, ": {}", self.message)
+    }
+}
+
+impl std::error::Error for PolicyError {}

@@ -1,0 +1,305 @@
+//! The gate's state in names, for operators. It holds no ticket's tag and no key.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use workticket::{
+    AccountId, ApprovalInfo, Check, Code, Counts, Limit, Mode, Now, Origin, PrincipalId,
+    RecordHealth, Sink, Space, TicketInfo,
+};
+
+use crate::error::Error;
+use crate::events::seconds;
+use crate::gate::{Gate, State};
+use crate::ticket::Ticket;
+
+type ByUnit<T> = BTreeMap<String, T>;
+
+/// Everything that the gate is doing. Times are seconds since the Unix epoch, and a limit of
+/// `None` is unlimited.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// What is enforced.
+    pub mode: ModeStatus,
+    /// The standing stops.
+    pub stops: Vec<StopStatus>,
+    /// The live tickets, oldest first.
+    pub tickets: Vec<TicketStatus>,
+    /// How many holds are open.
+    pub holds: usize,
+    /// The accounts, by name.
+    pub accounts: BTreeMap<String, AccountStatus>,
+    /// The requests that wait for an answer, oldest first.
+    pub pending: Vec<PendingStatus>,
+    /// What it has decided since it started.
+    pub counts: Counts,
+    /// How the record is keeping up.
+    pub record: RecordHealth,
+}
+
+/// What is enforced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ModeStatus {
+    /// `enforce`, `shadow`, or `staged` for a mix.
+    pub name: &'static str,
+    /// The checks and sinks that are enforced.
+    pub enforced: Vec<&'static str>,
+    /// The others.
+    pub shadowed: Vec<&'static str>,
+}
+
+impl ModeStatus {
+    /// Each check and sink that can be enforced by itself, with its name.
+    pub fn parts() -> impl Iterator<Item = (&'static str, Mode)> {
+        let checks = Check::ALL.iter().filter(|&&check| check <= Check::Hooks);
+        (checks.map(|&check| (check.name(), Mode::check(check))))
+            .chain(Sink::ALL.iter().map(|&sink| (sink.name(), Mode::sink(sink))))
+    }
+}
+
+impl From<Mode> for ModeStatus {
+    fn from(mode: Mode) -> Self {
+        let names = |enforced| {
+            Self::parts()
+                .filter(|part| mode.enforces(part.1) == enforced)
+                .map(|part| part.0)
+                .collect()
+        };
+        let name = match mode {
+            Mode::ENFORCE => "enforce",
+            Mode::SHADOW => "shadow",
+            _ => "staged",
+        };
+        Self { name, enforced: names(true), shadowed: names(false) }
+    }
+}
+
+/// A standing stop.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StopStatus {
+    /// The name that it was made under; `None` for the vessel.
+    pub name: Option<String>,
+    /// Why.
+    pub reason: String,
+    /// When.
+    pub since: f64,
+    /// The ids of the principals that it marks.
+    pub principals: Vec<String>,
+}
+
+/// A live ticket.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TicketStatus {
+    /// Its id.
+    pub id: u64,
+    /// Its parent's id.
+    pub parent: Option<u64>,
+    /// Its principal's id.
+    pub principal: Option<String>,
+    /// Its kind of work.
+    pub kind: String,
+    /// Who started it.
+    pub origin: Origin,
+    /// The task that it serves.
+    pub work_item: Option<String>,
+    /// The account that it spends from.
+    pub account: Option<String>,
+    /// Its classes.
+    pub scope: Vec<String>,
+    /// When it expires.
+    pub expires_at: f64,
+    /// What it and its descendants have spent.
+    pub spent: ByUnit<u64>,
+    /// What a new hold could take under its cap and its ancestors'.
+    pub remaining: ByUnit<Option<u64>>,
+    /// What it would have been denied with, but for shadow mode.
+    pub would_deny: Option<Code>,
+}
+
+/// An account in its current window.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct AccountStatus {
+    /// The policy's limit, plus top-ups.
+    pub limit: ByUnit<Option<u64>>,
+    /// What holds were charged.
+    pub spent: ByUnit<u64>,
+    /// Reservations and open holds.
+    pub held: ByUnit<u64>,
+    /// The limit less both of those.
+    pub left: ByUnit<Option<u64>>,
+}
+
+/// A request that waits for an answer, with all that it asks for.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PendingStatus {
+    /// What to answer it by.
+    pub id: u64,
+    /// Who asks.
+    pub principal: String,
+    /// For what kind of work.
+    pub kind: String,
+    /// Who started it.
+    pub origin: Origin,
+    /// The classes that it names.
+    pub scope: Option<Vec<String>>,
+    /// The clearance that it names.
+    pub clearance: Option<String>,
+    /// The account that it names.
+    pub account: Option<String>,
+    /// What it would reserve.
+    pub estimate: ByUnit<u64>,
+    /// The caps that it names.
+    pub cap: ByUnit<Option<u64>>,
+    /// The life that it names, in seconds.
+    pub ttl: Option<f64>,
+    /// What the host asserted.
+    pub facts: Vec<String>,
+    /// The task that it serves.
+    pub work_item: Option<String>,
+    /// The tickets above it, from the root down.
+    pub chain: Vec<TicketStatus>,
+    /// When it becomes a denial.
+    pub expires_at: f64,
+}
+
+impl Gate {
+    /// Everything that it is doing. It takes time and memory in proportion to the live tickets.
+    pub fn status(&self) -> Result<Status, Error> {
+        self.write(|state, now| Ok(state.status(self.units(), now)))
+    }
+
+    /// The requests that wait for an answer, oldest first.
+    pub fn pending(&self) -> Result<Vec<PendingStatus>, Error> {
+        self.read(|state| state.pending(self.units()))
+    }
+}
+
+impl Ticket {
+    /// It and its ancestors, from the root down. One that has ended is [refused](Error::Refused).
+    pub fn chain(&self) -> Result<Vec<TicketStatus>, Error> {
+        self.gate().write(|state, now| {
+            state.core.advance(now);
+            let ticket = state.recall(self.raw());
+            state.core.ticket(ticket).map_err(Error::Refused)?;
+            Ok(state.chain(self.gate().units(), ticket))
+        })
+    }
+}
+
+impl State {
+    pub(crate) fn status(&mut self, units: &[String], now: Now) -> Status {
+        self.core.advance(now);
+        let names: Vec<_> = self.core.policy().names(Space::Account).map(String::from).collect();
+        let accounts = names.into_iter().filter_map(|name| {
+            let balance = self.core.balance(&name, now).ok()?;
+            let (limit, left) = (
+                by_unit(units, balance.limit.map(Limit::get)),
+                by_unit(units, balance.left.map(Limit::get)),
+            );
+            Some((
+                name,
+                AccountStatus {
+                    limit,
+                    spent: by_unit(units, balance.spent),
+                    held: by_unit(units, balance.held),
+                    left,
+                },
+            ))
+        });
+        let accounts = accounts.collect();
+        let mut tickets: Vec<_> =
+            self.core.tickets().map(|(info, item)| self.ticket(units, &info, item)).collect();
+        tickets.sort_unstable_by_key(|ticket| ticket.id);
+        Status {
+            mode: self.core.mode().into(),
+            stops: self.stops(),
+            tickets,
+            holds: self.core.open_holds(),
+            accounts,
+            pending: self.pending(units),
+            counts: self.core.counts(),
+            record: self.core.record().health(),
+        }
+    }
+
+    fn stops(&self) -> Vec<StopStatus> {
+        let marked =
+            |name| self.core.marked_by(name).filter_map(|id| self.principal_id(Some(id))).collect();
+        let stops = self.core.stops().map(|stop| StopStatus {
+            name: stop.name.map(String::from),
+            reason: stop.reason.to_owned(),
+            since: seconds(stop.since),
+            principals: stop.name.map(marked).unwrap_or_default(),
+        });
+        stops.collect()
+    }
+
+    fn ticket(&self, units: &[String], info: &TicketInfo, work_item: Option<&str>) -> TicketStatus {
+        TicketStatus {
+            id: info.id,
+            parent: info.parent,
+            principal: self.principal_id(info.principal),
+            kind: self.core.kind_name(info.kind).unwrap_or_default().to_owned(),
+            origin: info.origin,
+            work_item: work_item.map(String::from),
+            account: self.account_name(info.account),
+            scope: self.scope(info),
+            expires_at: seconds(info.expires_at),
+            spent: by_unit(units, info.spent),
+            remaining: by_unit(units, info.remaining.map(Limit::get)),
+            would_deny: info.would_deny.map(|denial| denial.code),
+        }
+    }
+
+    fn chain(&self, units: &[String], ticket: workticket::Ticket) -> Vec<TicketStatus> {
+        let mut chain: Vec<_> =
+            self.core.chain(ticket).map(|(info, item)| self.ticket(units, &info, item)).collect();
+        chain.reverse();
+        chain
+    }
+
+    fn pending(&self, units: &[String]) -> Vec<PendingStatus> {
+        let mut pending: Vec<_> =
+            self.core.pending().filter_map(|approval| self.approval(units, &approval)).collect();
+        pending.sort_unstable_by_key(|approval| approval.id);
+        pending
+    }
+
+    fn approval(&self, units: &[String], approval: &ApprovalInfo) -> Option<PendingStatus> {
+        let request = (**self.asked.get(&approval.id)?).clone();
+        Some(PendingStatus {
+            id: approval.id,
+            principal: request.principal,
+            kind: request.kind,
+            origin: request.origin,
+            scope: request.scope,
+            clearance: request.clearance,
+            account: request.account,
+            estimate: request.estimate.into_iter().collect(),
+            cap: request.cap.into_iter().map(|(unit, cap)| (unit, cap.get())).collect(),
+            ttl: request.ttl.map(|ttl| ttl.as_secs_f64()),
+            facts: request.facts,
+            work_item: request.work_item,
+            chain: approval.parent.map(|parent| self.chain(units, parent)).unwrap_or_default(),
+            expires_at: seconds(approval.expires_at),
+        })
+    }
+
+    fn principal_id(&self, id: Option<PrincipalId>) -> Option<String> {
+        Some(self.core.principal(id?)?.id.to_owned())
+    }
+
+    fn account_name(&self, id: Option<AccountId>) -> Option<String> {
+        self.core.account_name(id?).map(String::from)
+    }
+}
+
+fn by_unit<T>(units: &[String], values: impl IntoIterator<Item = T>) -> ByUnit<T> {
+    units.iter().cloned().zip(values).collect()
+}

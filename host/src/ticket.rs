@@ -1,0 +1,230 @@
+//! A handle to a ticket, which closes when it is dropped and remembers how the ticket ended.
+
+use std::collections::hash_map::Entry;
+use std::fmt;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use workticket::{Admission, Cause, Code, Denial, Effect, Now, Request, Sink, TicketInfo};
+
+use crate::RawTicket;
+use crate::error::Error;
+use crate::gate::{Gate, State};
+use crate::hold::Hold;
+use crate::target::Target;
+
+/// The authority to do one unit of work.
+#[must_use]
+pub struct Ticket {
+    gate: Gate,
+    admission: Admission,
+    /// 0 while this handle is open; then the number of the code that it is refused with.
+    closed_with: AtomicU8,
+    /// The ticket as it stood when this handle was closed.
+    last_seen: OnceLock<TicketInfo>,
+    principal: OnceLock<Option<Box<str>>>,
+}
+
+impl Ticket {
+    #[inline]
+    pub(crate) fn new(gate: Gate, admission: Admission) -> Self {
+        Self {
+            gate,
+            admission,
+            closed_with: AtomicU8::new(0),
+            last_seen: OnceLock::new(),
+            principal: OnceLock::new(),
+        }
+    }
+
+    /// Checks it at a sink. With no name, only a `*` there passes.
+    #[inline]
+    pub fn check(&self, sink: Sink, name: Option<&str>) -> Result<(), Error> {
+        if self.gate.raw().passes(self.raw(), sink, name) {
+            return Ok(());
+        }
+        self.check_exactly(&Effect { name, ..Effect::at(sink) }, None)
+    }
+
+    /// Like [`check`](Self::check), with a name resolved beforehand.
+    #[inline]
+    pub fn check_target(&self, target: &Target) -> Result<(), Error> {
+        if self.gate.raw().passes_target(self.raw(), target) {
+            return Ok(());
+        }
+        self.check_exactly(&target.effect(), Some(target))
+    }
+
+    /// Like [`check`](Self::check), with a principal that it must belong to, or a call site.
+    #[inline]
+    pub fn check_effect(&self, effect: &Effect) -> Result<(), Error> {
+        let is_own =
+            effect.principal.is_none_or(|name| self.principal().is_ok_and(|own| own == Some(name)));
+        if is_own && self.gate.raw().passes(self.raw(), effect.sink, effect.name) {
+            return Ok(());
+        }
+        self.check_exactly(effect, None)
+    }
+
+    fn check_exactly(&self, effect: &Effect, target: Option<&Target>) -> Result<(), Error> {
+        let effect = Effect { admission: Some(&self.admission), ..*effect };
+        self.gate.raw().check_exactly(Some(self.raw()), &effect, target)
+    }
+
+    /// Checks it, then sets `amounts` aside against every ancestor's cap and the account.
+    /// They must name each limited unit that closes the sink; a unit with `each` is added.
+    #[inline]
+    pub fn hold(
+        &self,
+        sink: Sink,
+        name: Option<&str>,
+        amounts: &[(&str, u64)],
+    ) -> Result<Hold, Error> {
+        let effect = Effect { name, admission: Some(&self.admission), ..Effect::at(sink) };
+        self.gate.hold(Some(self.raw()), &effect, amounts)
+    }
+
+    /// [Admits](Gate::admit) a request as this ticket's child. Keep this handle for as long as the
+    /// child should live.
+    pub fn delegate(&self, request: &Request) -> Result<Self, Error> {
+        self.gate.admit(&Request { parent: Some(self.raw()), ..*request })
+    }
+
+    /// Reruns checks 1 to 6, then gives it its `ttl` afresh, up to its kind's `max_life` and its
+    /// parent's expiry.
+    pub fn renew(&self) -> Result<(), Error> {
+        self.gate.raw().renew(self.raw())
+    }
+
+    /// Closes this handle. With its last handle the ticket ends, and so do its descendants.
+    /// Closing it again does nothing.
+    #[inline]
+    pub fn close(&self) -> Result<(), Error> {
+        self.gate.write(|state, now| {
+            if let Some(last_seen) = self.let_go(state, now) {
+                self.last_seen.get_or_init(|| last_seen);
+            }
+            Ok(())
+        })
+    }
+
+    /// Calls `callback` once, with the code that the ticket ends with; at once if it has ended.
+    pub fn on_end(&self, callback: impl FnOnce(Code) + Send + 'static) -> Result<(), Error> {
+        self.gate.on_end(self.raw(), callback)
+    }
+
+    /// The code that it has ended with, or `None` while it is live.
+    pub fn ended(&self) -> Result<Option<Code>, Error> {
+        self.gate.read(|state| {
+            let ticket = state.recall(self.raw());
+            state.core.ticket(ticket).err()
+        })
+    }
+
+    /// It as it stands, or as it last stood. `None` for a stand-in from shadow mode.
+    pub fn info(&self) -> Result<Option<TicketInfo>, Error> {
+        self.gate.read(|state| self.look(state))
+    }
+
+    /// The names of its classes.
+    pub fn scope(&self) -> Result<Vec<String>, Error> {
+        self.gate.read(|state| self.look(state).map(|info| state.scope(&info)).unwrap_or_default())
+    }
+
+    /// The id of its principal; `None` only in shadow mode.
+    pub fn principal(&self) -> Result<Option<&str>, Error> {
+        if let Some(known) = self.principal.get() {
+            return Ok(known.as_deref());
+        }
+        let id = self
+            .gate
+            .read(|state| Some(state.core.principal(self.admission.principal?)?.id.into()))?;
+        Ok(self.principal.get_or_init(|| id).as_deref())
+    }
+
+    /// Its kind of work; `None` only in shadow mode.
+    pub fn kind(&self) -> Result<Option<String>, Error> {
+        self.gate.read(|state| state.core.kind_name(self.admission.kind?).map(String::from))
+    }
+
+    /// Names it in the record, and grants nothing.
+    pub fn id(&self) -> u64 {
+        self.admission.id
+    }
+
+    /// The shadowed check that it, or an ancestor, failed.
+    pub fn would_deny(&self) -> Option<Denial> {
+        self.admission.would_deny
+    }
+
+    /// The gate that issued it.
+    #[inline]
+    pub fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
+    /// The plain value, for [`Request::parent`] and [`Gate::raw`]. Once this handle is closed, a
+    /// value that is always refused.
+    #[inline]
+    pub fn raw(&self) -> RawTicket {
+        match self.closed_with.load(Relaxed) {
+            0 => self.admission.ticket,
+            number => {
+                RawTicket::stand_in(Code::from_number(number.into()).unwrap_or(Code::TicketExpired))
+            }
+        }
+    }
+
+    pub(crate) fn admission(&self) -> &Admission {
+        &self.admission
+    }
+
+    fn look(&self, state: &mut State) -> Option<TicketInfo> {
+        let ticket = self.admission.ticket;
+        (self.last_seen.get().copied())
+            .or_else(|| state.core.ticket(ticket).ok())
+            .or_else(|| state.core.observer().endings.get(&ticket).copied())
+    }
+
+    /// Gives up this handle, under the lock, and returns the ticket as it then stood.
+    #[inline]
+    fn let_go(&self, state: &mut State, now: Now) -> Option<TicketInfo> {
+        if self.closed_with.load(Relaxed) != 0 {
+            return None;
+        }
+        let ticket = self.admission.ticket;
+        let last_seen = match state.core.close(ticket, now) {
+            Ok(()) => match state.core.observer().just_closed.take() {
+                Some(info) if info.id == self.id() => Some(info),
+                _ => state.core.ticket(ticket).ok(),
+            },
+            Err(_) => match state.core.observer().endings.entry(ticket) {
+                Entry::Occupied(ending) if ending.get().handles == 1 => Some(ending.remove()),
+                Entry::Occupied(mut ending) => {
+                    ending.get_mut().handles -= 1;
+                    Some(*ending.get())
+                }
+                Entry::Vacant(_) => None,
+            },
+        };
+        let cause = last_seen.and_then(|info| info.ended).unwrap_or(Cause::Closed);
+        self.closed_with.store(cause.code() as u8, Relaxed);
+        last_seen
+    }
+}
+
+impl Drop for Ticket {
+    #[inline]
+    fn drop(&mut self) {
+        if *self.closed_with.get_mut() == 0 {
+            // It fails only on a gate that this process may not use.
+            _ = self.gate.write(|state, now| Ok(self.let_go(state, now).is_some()));
+        }
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("id", &self.id()).finish_non_exhaustive()
+    }
+}
