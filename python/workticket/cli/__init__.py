@@ -24,7 +24,7 @@ __all__ = ["BAD_INPUT", "FAILED", "OK", "Subparsers", "main", "printable"]
 
 # In the order that --help lists them.
 COMMANDS: list[str] = [
-    # One a line.
+    "census",
 ]
 
 OK = 0
