@@ -44,6 +44,11 @@ impl Hold {
         self.gate.raw().release(self.raw).inspect(|()| self.ended.store(true, Relaxed))
     }
 
+    /// The gate that it was taken at.
+    pub fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
     /// Charges what it holds, unless it has already ended.
     #[inline]
     pub fn finish(&self) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use workticket::{Admission, Cause, Code, Denial, Effect, Now, Request, Sink, TicketInfo};
+use workticket::{Admission, Cause, Code, Denial, Effect, Mode, Now, Request, Sink, TicketInfo};
 
 use crate::RawTicket;
 use crate::error::Error;
@@ -64,6 +64,14 @@ impl Ticket {
             return Ok(());
         }
         self.check_exactly(effect, None)
+    }
+
+    /// Whether [`check_effect`](Self::check_effect) would pass. A no is not recorded as a refusal.
+    pub fn would_allow(&self, effect: &Effect) -> Result<bool, Error> {
+        let raw = self.gate.raw();
+        Ok((effect.principal.is_none() && raw.passes(self.raw(), effect.sink, effect.name))
+            || !self.gate.mode()?.enforces(Mode::sink(effect.sink))
+            || raw.verdict(Some(self.raw()), effect)?.is_none())
     }
 
     fn check_exactly(&self, effect: &Effect, target: Option<&Target>) -> Result<(), Error> {

@@ -27,6 +27,11 @@ impl Escalation {
         &self.request
     }
 
+    /// Calls `callback` once it is no longer pending, which may be at once.
+    pub fn on_answer(&self, callback: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+        self.gate.on_answer(self.id, callback)
+    }
+
     /// Decides the request again. Only a redemption that gives a ticket uses the approval up.
     pub fn redeem(&self) -> Result<Decision, Error> {
         self.request.redeeming(self.id, |request| self.gate.decide(request))

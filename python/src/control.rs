@@ -1,0 +1,238 @@
+//! The host's and the operator's methods of `Gate`. Each lets other threads run, since it may wait
+//! for callbacks that need the interpreter.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use workticket_host::{Answer, Enrollment, Limit, Mode, ModeStatus, Restriction};
+
+use crate::convert::{Arg, ByUnit, Names, OMITTED, by_unit, plain, unknown};
+use crate::errors::OrRaise;
+use crate::gate::{Gate, is_enforcing};
+use crate::policy;
+use crate::ticket::Ticket;
+
+/// What a stop did. It is falsy if the name reached nobody.
+#[pyclass(frozen, get_all, module = "workticket")]
+pub(crate) struct StopResult {
+    known: bool,
+    enforced: bool,
+    revoked: u64,
+}
+
+#[pymethods]
+impl StopResult {
+    fn __bool__(&self) -> bool {
+        self.known
+    }
+
+    fn __repr__(&self) -> String {
+        let word = |flag| if flag { "True" } else { "False" };
+        format!(
+            "StopResult(known={}, enforced={}, revoked={})",
+            word(self.known),
+            word(self.enforced),
+            self.revoked
+        )
+    }
+}
+
+/// An account in its current window. Each field has every unit, with `None` for unlimited.
+#[pyclass(frozen, get_all, module = "workticket")]
+pub(crate) struct Balance {
+    limit: Py<PyDict>,
+    spent: Py<PyDict>,
+    held: Py<PyDict>,
+    left: Py<PyDict>,
+}
+
+#[pymethods]
+impl Balance {
+    fn __repr__(&self) -> String {
+        format!(
+            "Balance(limit={}, spent={}, held={}, left={})",
+            self.limit, self.spent, self.held, self.left
+        )
+    }
+
+    fn __eq__(&self, py: Python, other: &Self) -> PyResult<bool> {
+        let fields = |of: &Self| PyTuple::new(py, [&of.limit, &of.spent, &of.held, &of.left]);
+        fields(self)?.eq(fields(other)?)
+    }
+}
+
+fn part_named(name: &str) -> PyResult<Mode> {
+    let found = ModeStatus::parts().find(|part| part.0 == name);
+    found
+        .map(|part| part.1)
+        .ok_or_else(|| unknown("check or sink", name, ModeStatus::parts().map(|part| part.0)))
+}
+
+#[pymethods]
+impl Gate {
+    /// Add a principal, which needs a rank, or change only the fields given.
+    #[pyo3(signature = (id, *, rank=OMITTED, state=OMITTED, callsign=OMITTED, aliases=OMITTED, grants=OMITTED, clearance=OMITTED, account=OMITTED))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
+    fn enroll(
+        &self,
+        py: Python,
+        id: &str,
+        rank: Arg,
+        state: Arg,
+        callsign: Arg,
+        aliases: Arg,
+        grants: Arg,
+        clearance: Arg,
+        account: Arg,
+    ) -> PyResult<()> {
+        let (aliases, grants) =
+            (Names::from_arg(aliases, "aliases")?, Names::from_arg(grants, "grants")?);
+        let aliases = aliases.as_ref().map(Names::texts).transpose()?;
+        let grants = grants.as_ref().map(Names::texts).transpose()?;
+        let change = Enrollment {
+            rank: rank.name("rank")?,
+            state: state.name("state")?,
+            callsign: callsign.name("callsign")?,
+            aliases: aliases.as_deref(),
+            grants: grants.as_deref(),
+            clearance: clearance.name("clearance")?,
+            account: account.name("account")?,
+        };
+        py.detach(|| self.inner.enroll(id, &change)).or_raise(py)
+    }
+
+    /// The id of the one principal that a name means, or `None`.
+    fn resolve(&self, py: Python, name: &str) -> PyResult<Option<String>> {
+        self.inner.resolve(name).or_raise(py)
+    }
+
+    /// Stop whoever the name reaches, now or later. With no name, stop the whole vessel.
+    #[pyo3(signature = (name=OMITTED, *, reason=""))]
+    fn stop(&self, py: Python, name: Arg, reason: &str) -> PyResult<StopResult> {
+        let name = name.name("name")?;
+        let stopped = py.detach(|| self.inner.stop(name, reason)).or_raise(py)?;
+        Ok(StopResult {
+            known: stopped.known,
+            enforced: stopped.enforced,
+            revoked: stopped.revoked,
+        })
+    }
+
+    /// Undo the stop made under a name or, given an id, free that principal. With no name, lift the
+    /// vessel's stop. Returns whether there was anything to undo.
+    #[pyo3(signature = (name=OMITTED))]
+    fn lift(&self, py: Python, name: Arg) -> PyResult<bool> {
+        let name = name.name("name")?;
+        py.detach(|| self.inner.lift(name)).or_raise(py)
+    }
+
+    /// End a ticket and its descendants for good. Returns how many were live.
+    fn revoke(&self, py: Python, ticket: &Bound<Ticket>) -> PyResult<u64> {
+        let ticket = &ticket.get().inner;
+        py.detach(|| self.inner.revoke(ticket)).or_raise(py)
+    }
+
+    /// Put another policy in force. If it does not load, the old one stays.
+    fn reload(&self, py: Python, policy: &Bound<PyAny>) -> PyResult<()> {
+        let policy = policy::load(policy)?;
+        py.detach(|| self.inner.reload(policy)).or_raise(py)
+    }
+
+    /// Enforce or shadow everything, or `only` the checks and sinks named.
+    #[pyo3(signature = (mode, only=OMITTED))]
+    fn set_mode(&self, py: Python, mode: &str, only: Arg) -> PyResult<()> {
+        let enforced = is_enforcing(mode)?;
+        let part = match Names::from_arg(only, "only")? {
+            Some(names) => names
+                .texts()?
+                .iter()
+                .try_fold(Mode::SHADOW, |part, name| part_named(name).map(|one| part.with(one)))?,
+            None => Mode::ENFORCE,
+        };
+        py.detach(|| self.inner.set_enforced(part, enforced)).or_raise(py)
+    }
+
+    /// `"enforce"`, `"shadow"`, or `"staged"` for a mix.
+    #[getter]
+    fn mode(&self, py: Python) -> PyResult<&'static str> {
+        Ok(ModeStatus::from(self.inner.mode().or_raise(py)?).name)
+    }
+
+    /// Whether the check or the sink with this name is enforced.
+    fn enforces(&self, py: Python, part: &str) -> PyResult<bool> {
+        Ok(self.inner.mode().or_raise(py)?.enforces(part_named(part)?))
+    }
+
+    /// The names of the policy's units.
+    #[getter]
+    fn units<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.inner.units())
+    }
+
+    /// Where an account stands in its current window.
+    fn balance(&self, py: Python, account: &str) -> PyResult<Balance> {
+        let (balance, units) = (self.inner.balance(account).or_raise(py)?, self.inner.units());
+        Ok(Balance {
+            limit: by_unit(py, units, balance.limit.map(Limit::get))?.unbind(),
+            spent: by_unit(py, units, balance.spent)?.unbind(),
+            held: by_unit(py, units, balance.held)?.unbind(),
+            left: by_unit(py, units, balance.left.map(Limit::get))?.unbind(),
+        })
+    }
+
+    /// Raise one account's limit until its window ends.
+    fn top_up(&self, py: Python, account: &str, amounts: Arg) -> PyResult<()> {
+        let amounts = ByUnit::new(amounts, "amounts")?;
+        let amounts = amounts.pairs()?;
+        py.detach(|| self.inner.top_up(account, &amounts)).or_raise(py)
+    }
+
+    /// The requests that wait for approval, oldest first.
+    fn pending<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        plain(py, &self.inner.pending().or_raise(py)?)
+    }
+
+    /// Let a pending request be redeemed, once.
+    fn approve(&self, py: Python, id: u64) -> PyResult<()> {
+        py.detach(|| self.inner.answer(id, Answer::Approve)).or_raise(py)
+    }
+
+    /// Turn a pending request down.
+    fn reject(&self, py: Python, id: u64) -> PyResult<()> {
+        py.detach(|| self.inner.answer(id, Answer::Reject)).or_raise(py)
+    }
+
+    /// Replace the restriction on a work item: its tickets lose the classes to `withhold`, and new
+    /// work is denied unless it is of one of `only_kinds`. With neither, lift the restriction.
+    #[pyo3(signature = (work_item, *, withhold=OMITTED, only_kinds=OMITTED))]
+    fn restrict(
+        &self,
+        py: Python,
+        work_item: &str,
+        withhold: Arg,
+        only_kinds: Arg,
+    ) -> PyResult<()> {
+        let withhold = Names::from_arg(withhold, "withhold")?.unwrap_or_default();
+        let only_kinds = Names::from_arg(only_kinds.or_none(), "only_kinds")?;
+        let (withhold, only_kinds) =
+            (withhold.texts()?, only_kinds.as_ref().map(Names::texts).transpose()?);
+        let restriction = Restriction { withhold: &withhold, only_kinds: only_kinds.as_deref() };
+        py.detach(|| self.inner.restrict(work_item, &restriction)).or_raise(py)
+    }
+
+    /// Put a line of the host's own in the record.
+    #[pyo3(signature = (topic, text, *, work_item=None))]
+    fn note(&self, py: Python, topic: &str, text: &str, work_item: Option<&str>) -> PyResult<()> {
+        self.inner.note(topic, work_item, text).or_raise(py)
+    }
+
+    /// The mode, stops, live tickets, balances, pending approvals, counts and the record's health.
+    fn status<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        plain(py, &py.detach(|| self.inner.status()).or_raise(py)?)
+    }
+
+    /// The newest events, oldest first, leaving out those whose `seq` is `after` or less.
+    #[pyo3(signature = (*, after=0))]
+    fn events<'py>(&self, py: Python<'py>, after: u64) -> PyResult<Bound<'py, PyAny>> {
+        plain(py, &py.detach(|| self.inner.events(after)).or_raise(py)?)
+    }
+}

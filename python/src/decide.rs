@@ -1,0 +1,186 @@
+//! `decide`, `admit`, `delegate` and `explain`, which take the same arguments.
+
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
+use workticket_host as host;
+use workticket_host::{Check, Code, Decision, Observed, Origin, RawTicket, Request};
+
+use crate::convert::{Arg, ByUnit, Names, OMITTED, duration, text, unknown};
+use crate::current::current;
+use crate::errors::OrRaise;
+use crate::gate::Gate;
+use crate::outcome::{Asked, Denials};
+use crate::sinks::Presented;
+use crate::ticket::Ticket;
+
+struct Arguments<'a, 'py> {
+    principal: &'a Bound<'py, PyAny>,
+    kind: &'a Bound<'py, PyAny>,
+    scope: Arg<'a, 'py>,
+    clearance: Arg<'a, 'py>,
+    account: Arg<'a, 'py>,
+    estimate: Arg<'a, 'py>,
+    cap: Arg<'a, 'py>,
+    ttl: Arg<'a, 'py>,
+    origin: Arg<'a, 'py>,
+    facts: Arg<'a, 'py>,
+    key: Arg<'a, 'py>,
+    work_item: Arg<'a, 'py>,
+    observed: Arg<'a, 'py>,
+}
+
+impl<'py> Arguments<'_, 'py> {
+    #[inline]
+    fn with_request<R>(
+        &self,
+        parent: Option<RawTicket>,
+        then: impl FnOnce(&Request) -> R,
+    ) -> PyResult<R> {
+        let (estimate, cap) = (
+            ByUnit::new(self.estimate.or_none(), "estimate")?,
+            ByUnit::new(self.cap.or_none(), "cap")?,
+        );
+        let (scope, facts) = (
+            Names::from_arg(self.scope.or_none(), "scope")?,
+            Names::from_arg(self.facts.or_none(), "facts")?,
+        );
+        let scope = scope.as_ref().map(Names::texts).transpose()?;
+        let facts = facts.as_ref().map(Names::texts).transpose()?;
+        Ok(then(&Request {
+            principal: text(self.principal.as_borrowed(), "principal")?,
+            kind: text(self.kind.as_borrowed(), "kind")?,
+            parent,
+            scope: scope.as_deref(),
+            clearance: self.clearance.name("clearance")?,
+            account: self.account.name("account")?,
+            estimate: &estimate.pairs()?,
+            cap: &cap.pairs()?,
+            ttl: self.ttl.or_none().0.map(|ttl| duration(&ttl, "ttl")).transpose()?,
+            origin: self.origin.name("origin")?.map_or(Ok(Origin::Agent), origin)?,
+            facts: facts.as_deref().unwrap_or_default(),
+            key: self.key.or_none().name("key")?,
+            work_item: self.work_item.or_none().name("work_item")?,
+            observed: self.observed.or_none().name("observed")?.map(observed).transpose()?,
+            approval: None,
+        }))
+    }
+
+    #[inline]
+    fn decide(
+        &self,
+        gate: &host::Gate,
+        parent: &Bound<'py, PyAny>,
+        denials: Denials,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = parent.py();
+        let presented = Presented::new(gate, parent, "parent");
+        let parent = presented.as_ref().ok().and_then(Presented::own);
+        let decision = match presented.and_then(|presented| {
+            self.with_request(presented.raw(), |request| gate.decide(request))
+        }) {
+            Ok(decision) => decision.or_raise(py)?,
+            Err(error) => self.excuse(gate, error)?,
+        };
+        Asked { principal: self.principal, kind: self.kind, parent }.answer(decision, denials)
+    }
+
+    /// With every check shadowed, even a malformed call is only counted.
+    #[cold]
+    fn excuse(&self, gate: &host::Gate, error: PyErr) -> PyResult<Decision> {
+        let [principal, kind] =
+            [self.principal, self.kind].map(|name| name.extract().unwrap_or(""));
+        gate.excuse(principal, kind).or_raise(self.kind.py())?.map(Decision::Admitted).ok_or(error)
+    }
+
+    fn explain(
+        &self,
+        gate: &host::Gate,
+        parent: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let py = parent.py();
+        let parent = Presented::new(gate, parent, "parent")?.raw();
+        let verdicts = self.with_request(parent, |request| gate.explain(request))?.or_raise(py)?;
+        let verdicts =
+            verdicts.map(|(check, code)| (check.name(), code.map_or("pass", Code::name)));
+        verdicts.into_iter().chain([(Check::Hooks.name(), "not_run")]).into_py_dict(py)
+    }
+}
+
+fn origin(word: &str) -> PyResult<Origin> {
+    Origin::from_name(word)
+        .ok_or_else(|| unknown("origin", word, Origin::ALL.iter().map(|origin| origin.name())))
+}
+
+fn observed(word: &str) -> PyResult<Observed> {
+    Observed::from_name(word).ok_or_else(|| {
+        unknown("observed outcome", word, Observed::ALL.iter().map(|seen| seen.name()))
+    })
+}
+
+/// The parent defaults to the current ticket, so that nested work cannot escape.
+#[inline]
+fn parent_or_current<'py>(py: Python<'py>, parent: Arg<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+    parent.0.map_or_else(|| current(py), |parent| Ok(parent.to_owned()))
+}
+
+/// Declares a method that takes a request's arguments, so that they are listed once.
+macro_rules! request_method {
+    (
+        $(#[doc = $doc:literal])*
+        fn $class:ident::$name:ident($this:ident, $arguments:ident $(, $parent:ident)?) -> $result:ident $body:block
+    ) => {
+        request_method! {
+            @fields scope clearance account estimate cap ttl origin facts key work_item observed;
+            $(#[doc = $doc])* $class $name $this $arguments [$($parent)?] $result $body
+        }
+    };
+    (
+        @fields $($field:ident)*;
+        $(#[doc = $doc:literal])* $class:ident $name:ident $this:ident $arguments:ident [$($parent:ident)?] $result:ident $body:block
+    ) => {
+        #[pymethods]
+        impl $class {
+            $(#[doc = $doc])*
+            #[pyo3(signature = (principal, kind, *, $($parent=OMITTED,)? $($field=OMITTED),*))]
+            #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
+            fn $name<'py>(
+                $this: &Bound<'py, Self>,
+                principal: &Bound<'py, PyAny>,
+                kind: &Bound<'py, PyAny>,
+                $($parent: Arg<'_, 'py>,)?
+                $($field: Arg<'_, 'py>),*
+            ) -> PyResult<Bound<'py, $result>> {
+                let $arguments = Arguments { principal, kind, $($field),* };
+                $body
+            }
+        }
+    };
+}
+
+request_method! {
+    /// Decide whether work may start. Returns a `Ticket`, or a falsy `Denial` or `Escalation`.
+    fn Gate::decide(gate, arguments, parent) -> PyAny {
+        arguments.decide(&gate.get().inner, &parent_or_current(gate.py(), parent)?, Denials::Return)
+    }
+}
+
+request_method! {
+    /// Like `decide`, but returns a `Ticket` or raises `Denied`.
+    fn Gate::admit(gate, arguments, parent) -> PyAny {
+        arguments.decide(&gate.get().inner, &parent_or_current(gate.py(), parent)?, Denials::Raise)
+    }
+}
+
+request_method! {
+    /// Each check's verdict, in order: `"pass"` or a code. It runs no hook and changes nothing.
+    fn Gate::explain(gate, arguments, parent) -> PyDict {
+        arguments.explain(&gate.get().inner, &parent_or_current(gate.py(), parent)?)
+    }
+}
+
+request_method! {
+    /// Admit work as this ticket's child, with no more authority than it has.
+    fn Ticket::delegate(ticket, arguments) -> PyAny {
+        arguments.decide(ticket.get().inner.gate(), ticket.as_any(), Denials::Raise)
+    }
+}

@@ -1,0 +1,84 @@
+//! The host layer's errors as Python's exceptions.
+
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use workticket_host::{Code, Denial, Effect, Error};
+
+use crate::convert::{from_package, unknown};
+
+/// `?` for the host layer's results.
+pub(crate) trait OrRaise<T> {
+    fn or_raise(self, py: Python) -> PyResult<T>;
+
+    /// For a sink, whose refusal says what was refused.
+    fn or_refuse(self, py: Python, effect: &Effect) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for Result<T, Error> {
+    #[inline]
+    fn or_raise(self, py: Python) -> PyResult<T> {
+        self.map_err(|error| exception(py, error, None))
+    }
+
+    #[inline]
+    fn or_refuse(self, py: Python, effect: &Effect) -> PyResult<T> {
+        self.map_err(|error| exception(py, error, Some(effect)))
+    }
+}
+
+#[cold]
+fn exception(py: Python, error: Error, effect: Option<&Effect>) -> PyErr {
+    let made = match error {
+        Error::Refused(code) => refused(py, code, effect),
+        Error::Denied(denial) => denied(py, denial, None).and_then(logged),
+        Error::Policy(error) => from_package!(py, "_errors", "PolicyError")
+            .and_then(|class| class.call1((error.to_string(), error.line))),
+        Error::Invalid(_) | Error::HoldEnded => return PyValueError::new_err(error.to_string()),
+        Error::System(error) => return error.into(),
+        _ => return PyRuntimeError::new_err(error.to_string()),
+    };
+    made.map_or_else(|failure| failure, PyErr::from_value)
+}
+
+fn refused<'py>(
+    py: Python<'py>,
+    code: Code,
+    effect: Option<&Effect>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (sink, name) =
+        (effect.map(|effect| effect.sink.name()), effect.and_then(|effect| effect.name));
+    logged(from_package!(py, "_errors", "Refused")?.call1((code.name(), sink, name))?)
+}
+
+/// `asked` is the principal and the kind.
+pub(crate) fn denied<'py>(
+    py: Python<'py>,
+    denial: Denial,
+    asked: Option<(&str, &str)>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (principal, kind) = asked.unzip();
+    from_package!(py, "_errors", "Denied")?.call1((
+        denial.code.name(),
+        denial.check.name(),
+        principal,
+        kind,
+    ))
+}
+
+/// Shows a refusal or a denial to `logging`, unless the program has not even imported that.
+pub(crate) fn logged(refusal: Bound<PyAny>) -> PyResult<Bound<PyAny>> {
+    static MODULES: pyo3::sync::PyOnceLock<Py<pyo3::types::PyDict>> = pyo3::sync::PyOnceLock::new();
+    let py = refusal.py();
+    if MODULES.import(py, "sys", "modules")?.contains(pyo3::intern!(py, "logging"))? {
+        from_package!(py, "_log", "refusal")?.call1((&refusal,))?;
+    }
+    Ok(refusal)
+}
+
+/// What a reason code means, and whether it is final.
+#[pyfunction]
+pub(crate) fn explain_code(code: &str) -> PyResult<(&'static str, bool)> {
+    let known = Code::from_name(code)
+        .ok_or_else(|| unknown("code", code, Code::ALL.iter().map(|code| code.name())))?;
+    Ok((known.meaning(), known.is_final()))
+}

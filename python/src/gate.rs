@@ -1,0 +1,65 @@
+//! `Gate`: making and closing one. Other files add its other methods.
+
+use pyo3::prelude::*;
+use workticket_host as host;
+use workticket_host::{Mode, Options, TestClock, Testing};
+
+use crate::convert::unknown;
+use crate::errors::OrRaise;
+use crate::policy;
+
+/// Decides what work may start, and issues the tickets that it runs under.
+#[pyclass(frozen, subclass, weakref, module = "workticket")]
+pub(crate) struct Gate {
+    pub(crate) inner: host::Gate,
+    pub(crate) test_clock: Option<TestClock>,
+}
+
+pub(crate) fn is_enforcing(mode: &str) -> PyResult<bool> {
+    match mode {
+        "enforce" => Ok(true),
+        "shadow" => Ok(false),
+        _ => Err(unknown("mode", mode, ["enforce", "shadow"])),
+    }
+}
+
+#[pymethods]
+impl Gate {
+    #[new]
+    #[pyo3(signature = (policy=None, *, mode="enforce", max_tickets=Options::default().max_tickets, max_holds=None, _testing=None))]
+    fn new(
+        py: Python,
+        policy: Option<&Bound<PyAny>>,
+        mode: &str,
+        max_tickets: usize,
+        max_holds: Option<usize>,
+        _testing: Option<(u64, u64)>,
+    ) -> PyResult<Self> {
+        let mode = if is_enforcing(mode)? { Mode::ENFORCE } else { Mode::SHADOW };
+        let policy = policy.map_or_else(|| Ok(host::Policy::embedded()), policy::load)?;
+        let testing =
+            _testing.map(|(seed, utc)| Testing { seed, clock: TestClock::starting_at(utc) });
+        let test_clock = testing.as_ref().map(|testing| testing.clock.clone());
+        let options = Options { mode, max_tickets, max_holds, testing };
+        Ok(Self { inner: py.detach(|| host::Gate::new(policy, options)).or_raise(py)?, test_clock })
+    }
+
+    /// Revoke every ticket, charge every open hold, and admit nothing more.
+    fn close(&self, py: Python) -> PyResult<()> {
+        py.detach(|| self.inner.close()).or_raise(py)
+    }
+
+    fn __enter__(this: Bound<Self>) -> Bound<Self> {
+        this
+    }
+
+    fn __exit__(
+        &self,
+        py: Python,
+        _class: &Bound<PyAny>,
+        _error: &Bound<PyAny>,
+        _traceback: &Bound<PyAny>,
+    ) -> PyResult<()> {
+        self.close(py)
+    }
+}

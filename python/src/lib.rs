@@ -1,0 +1,40 @@
+//! `workticket._native`. It converts between Python's values and the host layer's, and decides nothing.
+
+mod callbacks;
+mod control;
+mod convert;
+mod current;
+mod decide;
+mod errors;
+mod gate;
+mod hold;
+mod outcome;
+mod policy;
+mod sinks;
+mod testing;
+mod ticket;
+
+#[pyo3::pymodule(gil_used = false)]
+mod _native {
+    #[pymodule_export]
+    use crate::callbacks::{NearLimit, Request};
+    #[pymodule_export]
+    use crate::control::{Balance, StopResult};
+    #[pymodule_export]
+    use crate::current::{Use, context_variable, current};
+    #[pymodule_export]
+    use crate::errors::explain_code;
+    #[pymodule_export]
+    use crate::gate::Gate;
+    #[pymodule_export]
+    use crate::hold::Hold;
+    #[pymodule_export]
+    use crate::outcome::{Denial, Escalation};
+    #[pymodule_export]
+    use crate::testing::TestTicket;
+    #[pymodule_export]
+    use crate::ticket::Ticket;
+
+    #[pymodule_export]
+    const DEFAULT_POLICY: &str = workticket_host::Policy::DEFAULT;
+}

@@ -1,0 +1,206 @@
+//! What a decision gives back: a ticket, a `Denial` or an `Escalation`.
+
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use workticket_host as host;
+use workticket_host::{Check, Code, Decision};
+
+use crate::callbacks::{self, take_hook_error};
+use crate::convert::from_package;
+use crate::errors::{OrRaise, denied, logged};
+use crate::ticket::Ticket;
+
+const APPROVAL_REQUIRED: host::Denial =
+    host::Denial { check: Check::Agency, code: Code::ApprovalRequired };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Denials {
+    Return,
+    Raise,
+}
+
+/// What was asked, for the answer to mention.
+pub(crate) struct Asked<'a, 'py> {
+    pub(crate) principal: &'a Bound<'py, PyAny>,
+    pub(crate) kind: &'a Bound<'py, PyAny>,
+    pub(crate) parent: Option<&'a Bound<'py, Ticket>>,
+}
+
+impl<'py> Asked<'_, 'py> {
+    #[inline]
+    pub(crate) fn answer(
+        &self,
+        decision: Decision,
+        denials: Denials,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        match decision {
+            Decision::Admitted(ticket) => {
+                if ticket.would_deny().is_some() {
+                    self.hook_error()?;
+                }
+                Bound::new(self.kind.py(), Ticket::new(ticket, self.parent)).map(Bound::into_any)
+            }
+            Decision::Denied(denial) => self.deny(denial, denials),
+            Decision::Escalated(escalation) => self.escalate(escalation, denials),
+        }
+    }
+
+    /// The exception that a hook has just raised. One that is no error, such as Ctrl-C, goes on up.
+    #[cold]
+    fn hook_error(&self) -> PyResult<Option<PyErr>> {
+        match take_hook_error() {
+            Some(error) if !error.is_instance_of::<PyException>(self.kind.py()) => Err(error),
+            error => Ok(error),
+        }
+    }
+
+    #[inline(never)]
+    fn deny(&self, denial: host::Denial, denials: Denials) -> PyResult<Bound<'py, PyAny>> {
+        let (py, cause) = (self.kind.py(), self.hook_error()?);
+        if denials == Denials::Return {
+            let asked = Some((self.principal.clone().unbind(), self.kind.clone().unbind()));
+            return logged(Bound::new(py, Denial { denial, asked })?.into_any());
+        }
+        let error = PyErr::from_value(logged(self.exception(denial)?)?);
+        if cause.is_some() {
+            error.set_cause(py, cause);
+        }
+        Err(error)
+    }
+
+    #[cold]
+    fn escalate(&self, inner: host::Escalation, denials: Denials) -> PyResult<Bound<'py, PyAny>> {
+        let escalation =
+            Escalation { inner, parent: self.parent.map(|parent| parent.clone().unbind()) };
+        let escalation = Bound::new(self.kind.py(), escalation)?.into_any();
+        if denials == Denials::Return {
+            return Ok(escalation);
+        }
+        let exception = self.exception(APPROVAL_REQUIRED)?;
+        exception.setattr("escalation", escalation)?;
+        Err(PyErr::from_value(logged(exception)?))
+    }
+
+    fn exception(&self, denial: host::Denial) -> PyResult<Bound<'py, PyAny>> {
+        denied(self.kind.py(), denial, Some((self.principal.extract()?, self.kind.extract()?)))
+    }
+}
+
+/// A request that may not start. It is falsy.
+#[pyclass(frozen, module = "workticket")]
+pub(crate) struct Denial {
+    denial: host::Denial,
+    /// The principal and the kind.
+    asked: Option<(Py<PyAny>, Py<PyAny>)>,
+}
+
+#[pymethods]
+impl Denial {
+    /// The reason code.
+    #[getter]
+    fn code(&self) -> &'static str {
+        self.denial.code.name()
+    }
+
+    /// The check that failed.
+    #[getter]
+    fn check(&self) -> &'static str {
+        self.denial.check.name()
+    }
+
+    /// Whether a retry cannot help.
+    #[getter]
+    fn r#final(&self) -> bool {
+        self.denial.code.is_final()
+    }
+
+    /// The one in `ticket.would_deny` is truthy, so that `if ticket.would_deny:` reads right.
+    fn __bool__(&self) -> bool {
+        self.asked.is_none()
+    }
+
+    fn __str__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
+        let asked = self
+            .asked
+            .as_ref()
+            .and_then(|(principal, kind)| principal.extract(py).ok().zip(kind.extract(py).ok()));
+        denied(py, self.denial, asked)?.str()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<Denial {} at {}>", self.denial.code, self.denial.check)
+    }
+}
+
+impl Denial {
+    pub(crate) fn shadowed(denial: host::Denial) -> Self {
+        Self { denial, asked: None }
+    }
+}
+
+/// A request that waits for an operator. It is falsy. Await it, or `redeem` it later.
+#[pyclass(frozen, module = "workticket")]
+pub(crate) struct Escalation {
+    inner: host::Escalation,
+    /// An approval dies with its parent, so the parent must not be dropped while it waits.
+    parent: Option<Py<Ticket>>,
+}
+
+#[pymethods]
+impl Escalation {
+    /// What the operator approves or rejects it by.
+    #[getter]
+    fn id(&self) -> u64 {
+        self.inner.id()
+    }
+
+    /// Always `"approval_required"`.
+    #[getter]
+    fn code(&self) -> &'static str {
+        APPROVAL_REQUIRED.code.name()
+    }
+
+    /// Always `"agency"`.
+    #[getter]
+    fn check(&self) -> &'static str {
+        APPROVAL_REQUIRED.check.name()
+    }
+
+    /// Always false: an approval would help.
+    #[getter]
+    fn r#final(&self) -> bool {
+        APPROVAL_REQUIRED.code.is_final()
+    }
+
+    /// Decide the request again. Returns what `decide` does.
+    fn redeem<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let request = self.inner.request();
+        let [principal, kind] =
+            [&request.principal, &request.kind].map(|name| PyString::new(py, name).into_any());
+        let asked = Asked {
+            principal: &principal,
+            kind: &kind,
+            parent: self.parent.as_ref().map(|parent| parent.bind(py)),
+        };
+        asked.answer(self.inner.redeem().or_raise(py)?, Denials::Return)
+    }
+
+    fn _on_answer(&self, py: Python, callback: Py<PyAny>) -> PyResult<()> {
+        self.inner.on_answer(move || callbacks::call(callback, ())).or_raise(py)
+    }
+
+    fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        from_package!(this.py(), "_waiting", "redeem_when_answered")?
+            .call1((this,))?
+            .call_method0("__await__")
+    }
+
+    fn __bool__(&self) -> bool {
+        false
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<Escalation {}>", self.id())
+    }
+}

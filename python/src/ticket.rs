@@ -1,0 +1,194 @@
+//! `Ticket`: its life and what can be read of it. Other files add its sinks and `delegate`.
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use workticket_host as host;
+use workticket_host::{Code, Limit, TicketInfo, limits};
+
+use crate::callbacks::{self, synchronous};
+use crate::convert::{by_unit, from_package};
+use crate::current::{Stay, Use};
+use crate::errors::OrRaise;
+use crate::outcome::Denial;
+
+/// The authority to do one unit of work. Only a gate makes one, and it closes when dropped.
+#[pyclass(frozen, module = "workticket")]
+pub(crate) struct Ticket {
+    pub(crate) inner: host::Ticket,
+    /// Keeps the parent from closing under it.
+    _parent: Option<Py<Ticket>>,
+    depth: u8,
+    stay: Stay,
+}
+
+impl Ticket {
+    #[inline]
+    pub(crate) fn new(inner: host::Ticket, parent: Option<&Bound<Self>>) -> Self {
+        // Only shadow mode delegates deeper, and dropping an endless chain would overflow the stack.
+        let parent = parent.filter(|parent| usize::from(parent.get().depth) < limits::DEPTH);
+        let depth = parent.map_or(0, |parent| parent.get().depth + 1);
+        Self {
+            inner,
+            _parent: parent.map(|parent| parent.clone().unbind()),
+            depth,
+            stay: Stay::default(),
+        }
+    }
+
+    fn info(&self, py: Python) -> PyResult<Option<TicketInfo>> {
+        self.inner.info().or_raise(py)
+    }
+}
+
+#[pymethods]
+impl Ticket {
+    /// Names it in the record, and grants nothing.
+    #[getter]
+    fn id(&self) -> u64 {
+        self.inner.id()
+    }
+
+    /// Its principal's id; `None` only in shadow mode.
+    #[getter]
+    fn principal(&self, py: Python) -> PyResult<Option<&str>> {
+        self.inner.principal().or_raise(py)
+    }
+
+    /// Its kind of work; `None` only in shadow mode.
+    #[getter]
+    fn kind(&self, py: Python) -> PyResult<Option<String>> {
+        self.inner.kind().or_raise(py)
+    }
+
+    /// The names of its classes.
+    #[getter]
+    fn scope<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.inner.scope().or_raise(py)?)
+    }
+
+    /// Its parent's id, or `None` for a root. The parent itself would be more authority than it has.
+    #[getter]
+    fn parent(&self, py: Python) -> PyResult<Option<u64>> {
+        Ok(self.info(py)?.and_then(|info| info.parent))
+    }
+
+    /// When it expires, in seconds since the Unix epoch.
+    #[getter]
+    fn expires_at(&self, py: Python) -> PyResult<f64> {
+        Ok(std::time::Duration::from_nanos(self.info(py)?.map_or(0, |info| info.expires_at))
+            .as_secs_f64())
+    }
+
+    /// What it and its descendants have spent, by unit.
+    #[getter]
+    fn spent<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        by_unit(
+            py,
+            self.inner.gate().units(),
+            self.info(py)?.map(|info| info.spent).unwrap_or_default(),
+        )
+    }
+
+    /// What a new hold could take under its cap and its ancestors', by unit; `None` for unlimited.
+    #[getter]
+    fn remaining<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let remaining = self.info(py)?.map(|info| info.remaining.map(Limit::get));
+        by_unit(py, self.inner.gate().units(), remaining.unwrap_or_default())
+    }
+
+    /// Whether it has not ended.
+    #[getter]
+    fn live(&self, py: Python) -> PyResult<bool> {
+        Ok(self.ended(py)?.is_none())
+    }
+
+    /// The code that it ended with, or `None` while it is live.
+    #[getter]
+    fn ended(&self, py: Python) -> PyResult<Option<&'static str>> {
+        Ok(self.inner.ended().or_raise(py)?.map(Code::name))
+    }
+
+    /// `None`, or the denial that shadow mode spared it.
+    #[getter]
+    fn would_deny(&self) -> Option<Denial> {
+        self.inner.would_deny().map(Denial::shadowed)
+    }
+
+    /// Rerun checks 1 to 6, then give it its `ttl` afresh, up to `max_life` and its parent's expiry.
+    fn renew(&self, py: Python) -> PyResult<()> {
+        self.inner.renew().or_raise(py)
+    }
+
+    /// End it and its descendants. Closing it again does nothing.
+    fn close(&self, py: Python) -> PyResult<()> {
+        self.inner.close().or_raise(py)
+    }
+
+    /// Call a function once, on any thread, with the code that the ticket ends with.
+    fn on_end(&self, py: Python, callback: &Bound<PyAny>) -> PyResult<()> {
+        let callback = synchronous(callback, "a callback")?;
+        self.inner.on_end(move |code| callbacks::call(callback, (code.name(),))).or_raise(py)
+    }
+
+    /// Make it current for a `with` block, and leave it open.
+    fn r#use(this: Bound<Self>) -> Use {
+        Use::new(this.into_any())
+    }
+
+    /// Wrap a function so that it runs with this ticket current, on any thread and at each step.
+    fn bind<'py>(
+        this: &Bound<'py, Self>,
+        function: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        from_package!(this.py(), "_bind", "bind")?.call1((this, function))
+    }
+
+    /// Like `hold`, but waits out `budget_held`.
+    #[pyo3(signature = (*arguments, **keywords), text_signature = "($self, sink, amounts, name=...)")]
+    fn hold_when_free<'py>(
+        this: &Bound<'py, Self>,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        from_package!(this.py(), "_waiting", "hold_when_free")?.call1((this, arguments, keywords))
+    }
+
+    fn _on_room(&self, py: Python, callback: Py<PyAny>) -> PyResult<()> {
+        self.inner.gate().on_room(move || callbacks::call(callback, ())).or_raise(py)
+    }
+
+    fn __enter__(this: Bound<Self>) -> PyResult<Bound<Self>> {
+        this.get().stay.begin(&this).map(|()| this)
+    }
+
+    fn __exit__(
+        this: &Bound<Self>,
+        _class: &Bound<PyAny>,
+        _error: &Bound<PyAny>,
+        _traceback: &Bound<PyAny>,
+    ) -> PyResult<()> {
+        let left = this.get().stay.end(this);
+        this.get().close(this.py()).and(left)
+    }
+
+    fn __reduce__(&self) -> PyResult<()> {
+        Err(PyTypeError::new_err(
+            "a ticket cannot be copied or pickled; bind it to a function, or seal it",
+        ))
+    }
+
+    fn __repr__(&self) -> String {
+        match (self.inner.principal(), self.inner.kind(), self.inner.ended()) {
+            (Ok(principal), Ok(kind), Ok(ended)) => {
+                let (principal, kind) = (principal.unwrap_or_default(), kind.unwrap_or_default());
+                format!(
+                    "<Ticket {} of {principal:?} for {kind:?}, {}>",
+                    self.id(),
+                    ended.map_or("live", Code::name)
+                )
+            }
+            _ => format!("<Ticket {} of an unusable gate>", self.id()),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+"""Carries a ticket into a function, and through each step of what that function returns."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import Any
+
+from workticket._native import context_variable
+
+_CURRENT = context_variable()
+
+
+def is_coroutine_function(function: object) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+def bind(ticket: object, function: Callable[..., Any]) -> Callable[..., Any]:
+    if not callable(function):
+        raise TypeError(f"bind takes a function, not {type(function).__name__}")
+
+    # The wrapper is of the same sort as the function, because frameworks look.
+    def call(*args: Any, **kwargs: Any) -> Any:
+        steps = _Steps(ticket)
+        return steps.carry(steps.run(function, *args, **kwargs))
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await call(*args, **kwargs)
+
+    def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        return (yield from call(*args, **kwargs))
+
+    if is_coroutine_function(function):
+        wrapper: Callable[..., Any] = call_async
+    elif inspect.isgeneratorfunction(function):
+        wrapper = generate
+    elif inspect.isasyncgenfunction(function):
+        wrapper = _async_generator_function(ticket, function)
+    else:
+        wrapper = call
+    return functools.wraps(function)(wrapper)
+
+
+def _async_generator_function(
+    ticket: object, start: Callable[..., AsyncGenerator[Any, Any]]
+) -> Callable[..., AsyncGenerator[Any, Any]]:
+    async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        steps, inner = _Steps(ticket), start(*args, **kwargs)
+        step = inner.asend(None)
+        while True:
+            try:
+                item = await steps.wait(step)
+            except StopAsyncIteration:
+                return
+            try:
+                step = inner.asend((yield item))
+            except GeneratorExit:
+                await steps.wait(inner.aclose())
+                raise
+            except BaseException as error:
+                step = inner.athrow(error)
+
+    return generate
+
+
+class _Steps:
+    """Makes the work's ticket current for one step at a time, so its consumer never sees it."""
+
+    __slots__ = ("_bound", "_current")
+
+    def __init__(self, ticket: object) -> None:
+        self._bound = ticket  # keeps it open while the work is inside another
+        self._current = ticket
+
+    def run(self, step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        token = _CURRENT.set(self._current)
+        try:
+            return step(*args, **kwargs)
+        finally:
+            # The work may have paused inside the `with` block of a child ticket.
+            self._current = _CURRENT.get()
+            _CURRENT.reset(token)
+
+    def carry(self, result: Any) -> Any:
+        if isinstance(result, types.CoroutineType):
+            return self.wait(result)
+        if isinstance(result, types.GeneratorType):
+            return self._drive(result)
+        if isinstance(result, types.AsyncGeneratorType):
+            return _async_generator_function(self._current, lambda: result)()
+        return result
+
+    async def wait(self, awaitable: Awaitable[Any]) -> Any:
+        return await self._awaitable(awaitable.__await__())
+
+    @types.coroutine
+    def _awaitable(self, inner: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        return (yield from self._drive(inner))
+
+    def _drive(self, inner: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        step: Callable[[Any], Any] = inner.send
+        value: Any = None
+        while True:
+            try:
+                item = self.run(step, value)
+            except StopIteration as done:
+                return done.value
+            try:
+                step, value = inner.send, (yield item)
+            except GeneratorExit:
+                self.run(inner.close)
+                raise
+            except BaseException as error:
+                step, value = inner.throw, error

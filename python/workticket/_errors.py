@@ -1,0 +1,69 @@
+"""The exceptions. Their fields live in ``args``, so raising one runs no Python code."""
+
+from __future__ import annotations
+
+from workticket._native import Escalation, explain_code
+
+
+class Refused(Exception):
+    """A sink refused an effect. ``Refused(code)`` makes one for a test."""
+
+    __module__ = "workticket"
+
+    @property
+    def code(self) -> str:
+        """The reason code."""
+        return str(self.args[0])
+
+    @property
+    def final(self) -> bool:
+        """Whether a retry cannot help."""
+        return explain_code(self.code)[1]
+
+    def __str__(self) -> str:
+        subject = self._subject()
+        cause = f"{self.code}: {explain_code(self.code)[0]}"
+        return f"{cause} ({subject})" if subject else cause
+
+    def _subject(self) -> str:
+        sink, name = self._field(1), self._field(2)
+        return f"{sink} {name[:100]!r}" if name is not None else sink or ""
+
+    def _field(self, place: int) -> str | None:
+        return self.args[place] if place < len(self.args) else None
+
+
+class Denied(Refused):
+    """A check denied a request."""
+
+    __module__ = "workticket"
+
+    escalation: Escalation | None = None
+    """What to await or redeem, if the code is ``approval_required``."""
+
+    @property
+    def check(self) -> str | None:
+        """The check that failed."""
+        return self._field(1)
+
+    def _subject(self) -> str:
+        principal, kind = self._field(2), self._field(3)
+        return f"{principal[:100]!r} asked for {kind!r}" if principal is not None else ""
+
+    def __reduce__(self) -> tuple[type[Denied], tuple[object, ...]]:
+        # The escalation belongs to this process.
+        return type(self), self.args
+
+
+class PolicyError(ValueError):
+    """A policy did not load. The message names the place and the cause."""
+
+    __module__ = "workticket"
+
+    @property
+    def line(self) -> int | None:
+        """The line of the file, if it came from one."""
+        return self.args[1] if len(self.args) > 1 else None
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""

@@ -1,0 +1,310 @@
+import os
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack, final
+
+_Sink: TypeAlias = Literal["model", "tool", "spawn", "egress", "store", "post"]
+_Origin: TypeAlias = Literal["captain", "agent", "schedule", "federation_peer", "system"]
+_Mode: TypeAlias = Literal["enforce", "shadow"]
+_Policy: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+_Amounts: TypeAlias = Mapping[str, int]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Hook = TypeVar("_Hook", bound=Callable[[Request], bool])
+_OnNearLimit = TypeVar("_OnNearLimit", bound=Callable[[NearLimit], object])
+_T = TypeVar("_T")
+
+DEFAULT_POLICY: str
+
+class _Asking(TypedDict, total=False):
+    scope: Iterable[str] | None
+    clearance: str
+    account: str
+    estimate: _Amounts | None
+    cap: Mapping[str, int | None] | None
+    ttl: float | None
+    origin: _Origin
+    facts: Iterable[str] | None
+    key: str | None
+    work_item: str | None
+    observed: Literal["admit", "refuse"] | None
+
+class _AskingUnder(_Asking, total=False):
+    parent: Ticket | TestTicket | None
+
+class Gate:
+    """Decides what work may start, and issues the tickets that it runs under."""
+
+    def __new__(
+        cls,
+        policy: _Policy | None = None,
+        *,
+        mode: _Mode = "enforce",
+        max_tickets: int = 16384,
+        max_holds: int | None = None,
+        _testing: tuple[int, int] | None = None,
+    ) -> Self: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def close(self) -> None:
+        """Revoke every ticket, charge every open hold, and admit nothing more."""
+    def enroll(
+        self,
+        id: str,
+        *,
+        rank: str = ...,
+        state: str = ...,
+        callsign: str = ...,
+        aliases: Iterable[str] = ...,
+        grants: Iterable[str] = ...,
+        clearance: str = ...,
+        account: str = ...,
+    ) -> None:
+        """Add a principal, which needs a rank, or change only the fields given."""
+    def resolve(self, name: str) -> str | None:
+        """The id of the one principal that a name means."""
+    def decide(
+        self, principal: str, kind: str, **request: Unpack[_AskingUnder]
+    ) -> Ticket | Denial | Escalation:
+        """Decide whether work may start. `parent` defaults to the current ticket."""
+    def admit(self, principal: str, kind: str, **request: Unpack[_AskingUnder]) -> Ticket:
+        """Like `decide`, but raises `Denied`."""
+    def explain(self, principal: str, kind: str, **request: Unpack[_AskingUnder]) -> dict[str, str]:
+        """Each check's verdict, in order. It runs no hook and changes nothing."""
+    def check(self, sink: _Sink, name: str = ..., *, principal: str = ...) -> None:
+        """`Ticket.check` on the current ticket. None is `ticket_missing`."""
+    def allows(self, sink: _Sink, name: str = ..., *, principal: str = ...) -> bool: ...
+    def hold(self, sink: _Sink, amounts: _Amounts, name: str = ...) -> Hold: ...
+    def stop(self, name: str = ..., *, reason: str = "") -> StopResult:
+        """Stop whoever the name reaches, now or later. With no name, the whole vessel."""
+    def lift(self, name: str = ...) -> bool:
+        """Undo a stop, and return whether there was one. It revives no ticket."""
+    def revoke(self, ticket: Ticket) -> int:
+        """End a ticket and its descendants for good. Returns how many were live."""
+    def add_hook(self, hook: _Hook) -> _Hook:
+        """Add a last, synchronous check. Only `True` passes."""
+    def on_near_limit(self, callback: _OnNearLimit, *, at: float = 0.8) -> _OnNearLimit:
+        """Call back whenever a charge brings a cap or an account to `at` of its limit."""
+    def reload(self, policy: _Policy) -> None:
+        """Put another policy in force. If it does not load, the old one stays."""
+    def set_mode(self, mode: _Mode, only: Iterable[str] = ...) -> None:
+        """Enforce or shadow everything, or `only` the checks and sinks named."""
+    @property
+    def mode(self) -> Literal["enforce", "shadow", "staged"]: ...
+    def enforces(self, part: str) -> bool:
+        """Whether the check or the sink with this name is enforced."""
+    @property
+    def units(self) -> tuple[str, ...]: ...
+    def balance(self, account: str) -> Balance: ...
+    def top_up(self, account: str, amounts: _Amounts) -> None:
+        """Raise one account's limit until its window ends."""
+    def pending(self) -> list[dict[str, Any]]:
+        """The requests that wait for approval, oldest first."""
+    def approve(self, id: int) -> None: ...
+    def reject(self, id: int) -> None: ...
+    def restrict(
+        self,
+        work_item: str,
+        *,
+        withhold: Iterable[str] = ...,
+        only_kinds: Iterable[str] | None = ...,
+    ) -> None:
+        """Withhold classes from a work item's tickets, or deny it all but some kinds of work."""
+    def note(self, topic: str, text: str, *, work_item: str | None = None) -> None:
+        """Put a line of the host's own in the record."""
+    def status(self) -> dict[str, Any]: ...
+    def events(self, *, after: int = 0) -> list[dict[str, Any]]:
+        """The newest events, oldest first, whose `seq` is above `after`."""
+    def _advance(self, seconds: float) -> None: ...
+    def _set_utc(self, nanoseconds: int) -> None: ...
+
+@final
+class Ticket:
+    """The authority to do one unit of work. Only a gate makes one; it closes when dropped."""
+
+    def check(self, sink: _Sink, name: str = ..., *, principal: str = ...) -> None:
+        """Raise `Refused` unless the effect is allowed."""
+    def allows(self, sink: _Sink, name: str = ..., *, principal: str = ...) -> bool:
+        """Like `check`, but returns a bool."""
+    def would_allow(self, sink: _Sink, name: str = ...) -> bool:
+        """Like `allows`, but a no is not recorded as a refusal."""
+    def hold(self, sink: _Sink, amounts: _Amounts, name: str = ...) -> Hold:
+        """Check the ticket, then set `amounts` aside for one call."""
+    def hold_when_free(
+        self, sink: _Sink, amounts: _Amounts, name: str = ...
+    ) -> Coroutine[Any, Any, Hold]:
+        """Like `hold`, but waits out `budget_held`."""
+    def delegate(self, principal: str, kind: str, **request: Unpack[_Asking]) -> Ticket:
+        """Admit work as this ticket's child, with no more authority than it has."""
+    def renew(self) -> None:
+        """Rerun checks 1 to 6, then give it its `ttl` afresh."""
+    def close(self) -> None:
+        """End it and its descendants."""
+    def on_end(self, callback: Callable[[str], object]) -> None:
+        """Call back once, on any thread, with the code that it ends with."""
+    def use(self) -> Use[Ticket]:
+        """Make it current for a `with` block, and leave it open."""
+    def bind(self, function: _Function) -> _Function:
+        """Wrap a function to run with this ticket current, on any thread and at each step."""
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    @property
+    def id(self) -> int: ...
+    @property
+    def principal(self) -> str | None:
+        """Its principal's id; `None` only in shadow mode."""
+    @property
+    def kind(self) -> str | None: ...
+    @property
+    def scope(self) -> tuple[str, ...]: ...
+    @property
+    def parent(self) -> int | None:
+        """Its parent's id."""
+    @property
+    def expires_at(self) -> float:
+        """In seconds since the Unix epoch."""
+    @property
+    def spent(self) -> dict[str, int]: ...
+    @property
+    def remaining(self) -> dict[str, int | None]:
+        """What a new hold could take under its cap and its ancestors'; `None` is unlimited."""
+    @property
+    def live(self) -> bool: ...
+    @property
+    def ended(self) -> str | None:
+        """The code that it ended with."""
+    @property
+    def would_deny(self) -> Denial | None:
+        """The denial that shadow mode spared it, which here is truthy."""
+    def _on_room(self, callback: Callable[[], object]) -> None: ...
+
+@final
+class Hold:
+    """Budget set aside for one call. Unless settled or released, it is charged as held."""
+
+    def settle(self, amounts: _Amounts = ...) -> None:
+        """Charge the real amounts, once. A unit left out is charged as held."""
+    def release(self) -> None:
+        """Give it back, because nothing was sent."""
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+@final
+class Denial:
+    """A request that may not start. It is falsy."""
+
+    @property
+    def code(self) -> str: ...
+    @property
+    def check(self) -> str: ...
+    @property
+    def final(self) -> bool: ...
+    def __bool__(self) -> bool: ...
+
+@final
+class Escalation:
+    """A request that waits for an operator. It is falsy."""
+
+    @property
+    def id(self) -> int: ...
+    @property
+    def code(self) -> Literal["approval_required"]: ...
+    @property
+    def check(self) -> Literal["agency"]: ...
+    @property
+    def final(self) -> Literal[False]: ...
+    def redeem(self) -> Ticket | Denial | Escalation:
+        """Decide the request again. Only a redemption that gives a ticket uses it up."""
+    def __await__(self) -> Generator[Any, None, Ticket | Denial]: ...
+    def __bool__(self) -> Literal[False]: ...
+    def _on_answer(self, callback: Callable[[], object]) -> None: ...
+
+@final
+class Request:
+    """What a hook is shown. `principal` and `parent` are ids."""
+
+    @property
+    def principal(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def parent(self) -> int | None: ...
+    @property
+    def origin(self) -> _Origin: ...
+    @property
+    def scope(self) -> tuple[str, ...] | None: ...
+    @property
+    def facts(self) -> tuple[str, ...]: ...
+    @property
+    def clearance(self) -> str | None: ...
+    @property
+    def account(self) -> str | None: ...
+    @property
+    def estimate(self) -> dict[str, int]: ...
+    @property
+    def cap(self) -> dict[str, int | None]: ...
+    @property
+    def ttl(self) -> float | None: ...
+    @property
+    def key(self) -> str | None: ...
+    @property
+    def work_item(self) -> str | None: ...
+
+@final
+class StopResult:
+    """What a stop did. It is falsy if the name reached nobody."""
+
+    @property
+    def known(self) -> bool: ...
+    @property
+    def enforced(self) -> bool: ...
+    @property
+    def revoked(self) -> int: ...
+    def __bool__(self) -> bool: ...
+
+@final
+class Balance:
+    """An account in its current window. `None` is unlimited."""
+
+    @property
+    def limit(self) -> dict[str, int | None]: ...
+    @property
+    def spent(self) -> dict[str, int]: ...
+    @property
+    def held(self) -> dict[str, int]: ...
+    @property
+    def left(self) -> dict[str, int | None]: ...
+
+@final
+class NearLimit:
+    """A cap or an account whose spend has just reached a mark."""
+
+    @property
+    def ticket(self) -> int | None: ...
+    @property
+    def account(self) -> str | None: ...
+    @property
+    def unit(self) -> str: ...
+    @property
+    def spent(self) -> int: ...
+    @property
+    def limit(self) -> int: ...
+
+@final
+class Use(Generic[_T]):
+    def __enter__(self) -> _T: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+@final
+class TestTicket:
+    """A stand-in for a ticket. It passes every sink of a test gate, and none of any other."""
+
+    def use(self) -> Use[TestTicket]: ...
+    def bind(self, function: _Function) -> _Function: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+def current() -> Ticket | None:
+    """The current ticket."""
+
+def context_variable() -> ContextVar[Any]: ...
+def explain_code(code: str) -> tuple[str, bool]: ...
