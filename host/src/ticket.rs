@@ -155,6 +155,11 @@ impl Ticket {
         self.gate.read(|state| state.core.kind_name(self.admission.kind?).map(String::from))
     }
 
+    /// The work item that it names or inherits, while it is live.
+    pub fn work_item(&self) -> Result<Option<String>, Error> {
+        self.gate.read(|state| state.core.chain(self.raw()).next()?.1.map(String::from))
+    }
+
     /// Names it in the record, and grants nothing.
     pub fn id(&self) -> u64 {
         self.admission.id

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use workticket::{Balance, Enrollment, Mode, Restriction, Space, Stopped};
+use workticket::{Balance, Enrollment, Mode, Restriction, Sink, Space, Stopped};
 
 use super::{Gate, State};
 use crate::error::Error;
@@ -81,6 +81,15 @@ impl Gate {
     /// The policy in force, as TOML.
     pub fn policy_text(&self) -> Result<String, Error> {
         self.read(|state| state.policy_text.clone())
+    }
+
+    /// The classes that open `name` at `sink`, under the policy in force.
+    pub fn classes_opening(&self, sink: Sink, name: &str) -> Result<Vec<String>, Error> {
+        self.read(|state| {
+            let (classes, _) = state.core.access(sink, Some(name)).to_words();
+            let names = state.core.policy().names(Space::Class).enumerate();
+            names.filter(|(place, _)| classes >> place & 1 == 1).map(|(_, n)| n.into()).collect()
+        })
     }
 
     /// What is enforced.
