@@ -18,6 +18,17 @@ pub enum Error {
     /// The task's stored history is not what was written.
     #[error("{0}")]
     Damaged(String),
+    /// The ticket is not a live one for this task in the right role.
+    #[error("{code}: {need}")]
+    Refused {
+        /// The gate's reason code.
+        code: workticket_host::Code,
+        /// The ticket that would have passed.
+        need: String,
+    },
+    /// The gate is closed, or its record is full.
+    #[error(transparent)]
+    Gate(#[from] workticket_host::Error),
     /// A file could not be read or written.
     #[error("{}: {source}", path.display())]
     Io {

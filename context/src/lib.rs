@@ -12,9 +12,13 @@
 //! println!("{} and {}", report.provider_health, report.freshness);
 //! # Ok::<(), workticket_context::Error>(())
 //! ```
+//!
+//! A [`Context`] keeps receipts with the tasks that use them, and joins them to a gate: importing
+//! one needs a ticket, and a stale graph is withheld from the task's tickets.
 
 mod benchmark;
 mod codex;
+mod context;
 mod digest;
 mod error;
 mod evaluate;
@@ -22,12 +26,18 @@ mod files;
 mod git;
 mod json;
 mod ledger;
+mod publish;
 mod receipt;
 mod report;
+mod roles;
 mod words;
 
 pub use benchmark::{Run, Summary};
+pub use context::Context;
 pub use digest::Digest;
 pub use error::Error;
+pub use ledger::{
+    Benchmark, Checkup, Evidence, EvidenceCategory, Import, Problem, Provider, Requirement,
+};
 pub use receipt::Receipt;
 pub use report::{Code, Finding, Freshness, Health, PROVIDER, Profile, Report};

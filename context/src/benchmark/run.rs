@@ -129,7 +129,8 @@ impl Run {
     fn check_metrics(&self) -> Result<()> {
         use Metric::*;
         if let (Ok(first), Ok(last)) = (self.value(FirstRelevant), self.value(FinalAnswer)) {
-            ensure!(first <= last, Invalid, "{FirstRelevant} must not exceed {FinalAnswer}");
+            let in_order = first <= last;
+            ensure!(in_order, Invalid, "{FirstRelevant} must not exceed {FinalAnswer}");
         }
         if let (Some(rank), Some(wrong)) = (self.count(Rank), self.count(WrongPaths)) {
             ensure!(rank == wrong + 1, Invalid, "{Rank} must be {WrongPaths} + 1");

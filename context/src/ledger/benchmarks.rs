@@ -85,7 +85,7 @@ impl Task {
         };
         let record = seal(&entry);
         self.history.benchmarks.push(Sealed::new(entry, record.clone()));
-        self.save().map(|_| json!({ "record": record, "summary": summary }))
+        Ok(json!({ "record": record, "summary": summary }))
     }
 
     pub(super) fn verify_benchmarks(&self) -> Result<()> {

@@ -82,7 +82,7 @@ impl Task {
         };
         let json = seal(&entry);
         self.history.briefs.push(Sealed::new(entry, json));
-        self.save().map(|_| brief)
+        Ok(brief)
     }
 
     pub(super) fn verify_briefs(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::receipts::{REFRESH_AUTHORITY, VERDICT_AUTHORITY};
 use super::{Requirement, State, Task};
 use crate::error::{Error, Result};
-use crate::{Digest, Report};
+use crate::{Digest, Receipt, Report};
 
 /// What the doctor found.
 #[derive(Debug, Default, Serialize)]
@@ -71,10 +71,15 @@ impl Task {
         }
     }
 
-    fn provider(&self, open: bool) -> Result<Option<Provider>> {
+    /// Checks every stored file against its record, and returns the active receipt.
+    pub(super) fn verify(&self) -> Result<Option<Receipt>> {
         self.verify_briefs()?;
         self.verify_benchmarks()?;
-        Ok(self.verify_receipts()?.zip(self.active()).map(|(receipt, record)| Provider {
+        self.verify_receipts()
+    }
+
+    fn provider(&self, open: bool) -> Result<Option<Provider>> {
+        Ok(self.verify()?.zip(self.active()).map(|(receipt, record)| Provider {
             task_id: self.id().to_owned(),
             receipt_id: record.receipt_id.clone(),
             receipt_sha256: record.receipt_sha256,

@@ -46,10 +46,13 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn open(root: &Path) -> Result<Self> {
-        let root = private_directory(root)
-            .and_then(|()| fs::canonicalize(root))
-            .map_err(Error::io(root))?;
-        Ok(Self { root })
+        if !root.is_dir() {
+            // Made inside the repository, it must neither be committed nor change git's status.
+            private_directory(root)
+                .and_then(|()| fs::write(root.join(".gitignore"), "*\n"))
+                .map_err(Error::io(root))?;
+        }
+        Ok(Self { root: fs::canonicalize(root).map_err(Error::io(root))? })
     }
 
     /// Sorted.
@@ -69,11 +72,16 @@ impl Ledger {
         Ok(ids)
     }
 
+    /// The directory of a task that exists.
+    pub(crate) fn require(&self, id: &str) -> Result<PathBuf> {
+        let (directory, root) = (self.directory(id)?, self.root.display());
+        ensure!(is_task(&directory), Invalid, "{root} has no task {}; open it first", quoted(id));
+        Ok(directory)
+    }
+
     /// Waits for the task's lock, and reads it.
     pub(crate) fn task(&self, id: &str) -> Result<Task> {
-        let directory = self.directory(id)?;
-        let root = self.root.display();
-        ensure!(is_task(&directory), Invalid, "{root} has no task {}; open it first", quoted(id));
+        let directory = self.require(id)?;
         Task::read(id, lock(&directory)?, directory)
     }
 
@@ -97,7 +105,7 @@ impl Ledger {
     }
 }
 
-/// A task, locked until this is dropped.
+/// A task, locked until this is dropped. A change counts only once it is saved.
 pub(crate) struct Task {
     history: History,
     directory: PathBuf,
@@ -130,12 +138,13 @@ impl Task {
         Ok(Self { history, directory, _lock: lock })
     }
 
-    /// Replaces `task.json` in one step, and returns its content.
-    pub(crate) fn save(&self) -> Result<serde_json::Value> {
+    /// Replaces `task.json` in one step, once `announce` has succeeded, and returns its content.
+    pub(crate) fn save(&self, announce: impl FnOnce() -> Result<()>) -> Result<serde_json::Value> {
         let json = sealed::seal(&self.history);
         let (path, bytes) = (self.directory.join("task.json"), format!("{json:#}\n"));
         let fits = bytes.len() as u64 <= MAX_HISTORY_BYTES;
         ensure!(fits, Blocked, "the history of {self} would pass 64 MiB; open a new task");
+        announce()?;
         snapshot::write(&path, bytes.as_bytes()).map_err(Error::io(&path))?;
         Ok(json)
     }

@@ -69,7 +69,7 @@ impl Task {
         self.history.context_provider_receipts.last().map(|record| &**record)
     }
 
-    /// Stores the receipt, and returns its record.
+    /// Copies the receipt, and returns the record that it appends.
     pub(crate) fn import(&mut self, import: &Import) -> Result<Value> {
         self.ensure_recordable(import.session_id)?;
         let records = &self.history.context_provider_receipts;
@@ -96,7 +96,7 @@ impl Task {
                 quoted(supersedes)
             ),
         }
-        self.verify_receipts()?;
+        self.verify()?;
 
         let (source, bytes) =
             read_reviewed(import.receipt, import.receipt_sha256, Receipt::MAX_BYTES)?;
@@ -116,7 +116,7 @@ impl Task {
         };
         let json = record(&imported, &receipt);
         self.history.context_provider_receipts.push(Sealed::new(imported, json.clone()));
-        self.save().map(|_| json)
+        Ok(json)
     }
 
     /// Checks every receipt against its record and its predecessor, and returns the active one.
