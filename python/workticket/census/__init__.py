@@ -5,9 +5,11 @@ In a test, call ``check("src")``. From a shell, run ``workticket census src``.
 
 from __future__ import annotations
 
+import gc
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -74,14 +76,27 @@ def _take(root: Path, source: _Path | None, baseline: _Path | None, *, freezing:
             "name the file to write with --baseline, or add a census.toml (even empty)"
         )
     is_frozen = freezing or baseline is not None or file.exists()
-    modules = read_tree(root, registry)
-    sites = Classifier(modules, registry).sites()
+    with _collector_paused():
+        modules = read_tree(root, registry)
+        sites = Classifier(modules, registry).sites()
     guards = Counter(f"{f.name}: {g}" for m in modules for f in m.functions for g in f.guards)
     if freezing:
         Baseline.of(sites, guards).write(file)
     frozen = Baseline.read(file) if is_frozen else Baseline(Counter(), Counter())
     failures = [*_dead_entries(registry, modules, sites), *frozen.failures(sites, guards)]
     return Census(registry.path, file if is_frozen else None, len(modules), sites, failures)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Collecting while syntax trees are built frees nothing, and is slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _nearest_registry(root: Path) -> _Path:

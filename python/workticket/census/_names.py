@@ -36,6 +36,13 @@ class Scope:
         self._aliases: set[str] = set()
         self.functions: set[str] = set()
         self._resolved: dict[str, Names] = {}
+        self._family: list[Scope] = parent._family if parent else []
+        self._family.append(self)
+
+    def release(self) -> None:
+        """Break the cycles in this module's scopes, which would keep its syntax tree alive."""
+        while self._family:
+            self._family.pop().bindings.clear()
 
     def bind_all(self, body: Sequence[ast.stmt], attributes: Scope | None = None) -> None:
         """Record what ``body`` binds. Attributes of ``self`` go to the scope of their class."""

@@ -9,6 +9,7 @@ import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,8 +27,9 @@ class Patterns:
         endings = "|".join(translate(pattern.rpartition(".")[2]) for pattern in patterns)
         # A quick first test, on the last part of a name alone.
         self.may_end_in = re.compile(endings or "(?!)").match
+        self.match = cache(self._match)
 
-    def match(self, name: str) -> str | None:
+    def _match(self, name: str) -> str | None:
         """The first pattern that matches. A call's result is not the function that gave it."""
         if not self.may_end_in(name.rpartition(".")[2]) or name.endswith("()"):
             return None

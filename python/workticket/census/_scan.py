@@ -65,12 +65,14 @@ class Module:
 
 
 class Scanner:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, packages: set[str]) -> None:
+        self._packages = packages  # the tree's own
         self._registry = registry
         self._custom = [entry for entry in registry.entries if entry.guards.listed]
         lists = [p for entry in registry.entries for p in (entry.calls, entry.guards)]
         sought = Patterns([name for p in (*lists, registry.identity.calls) for name in p.listed])
-        self._is_wanted = cache(lambda part: _is_private(part) or bool(sought.may_end_in(part)))
+        self._is_sought = cache(lambda part: bool(sought.may_end_in(part)))
+        self._is_wanted = cache(lambda part: _is_private(part) or self._is_sought(part))
 
     def scan(self, tree: ast.Module, module: Module, package: str) -> None:
         self._scope = top = Scope(package)
@@ -81,6 +83,7 @@ class Scanner:
         self._block(tree.body, _NOTHING)
         module.imported = top.imported
         module.aliases = {name: top.lookup(name) for name in top.bindings}
+        top.release()
 
     def _block(self, body: Sequence[ast.stmt], cover: Cover) -> Cover | None:
         """Return the cover at the end of ``body``, or None if control never gets there."""
@@ -245,14 +248,16 @@ class Scanner:
     def _use(self, node: ast.expr, cover: Cover, prefix: str = "") -> None:
         if not isinstance(getattr(node, "ctx", None), ast.Load):
             return
-        if isinstance(node, ast.Attribute) and not self._is_wanted(node.attr):
+        if isinstance(node, ast.Attribute) and not self._is_sought(node.attr):
             # Only another module's alias could still make it a sink.
             root = node.value
             while isinstance(root, ast.Attribute):
                 root = root.value
-            if not isinstance(root, ast.Name) or not self._scope.is_alias(root.id):
-                return
-            if not self._is_import(self._scope.lookup(root.id)):
+            is_alias = isinstance(root, ast.Name) and self._scope.is_alias(root.id)
+            if not is_alias or not self._is_in_tree(self._scope.names(root)):
+                if _is_private(node.attr):  # It may be a way into a helper.
+                    use = Use((f"?.{node.attr}",), node.lineno, self._function, cover)
+                    self._function.module.uses.append(use)
                 return
         is_named = isinstance(node, ast.Name) and (
             node.id in self._nested or self._is_wanted(node.id)
@@ -264,14 +269,13 @@ class Scanner:
             # A variable that holds a call's result is not the function that was called.
             names = tuple([name for name in names if not name.endswith("()")])
             wanted = is_named or any(self._is_wanted(last(n)) for n in names)
-            if not wanted and not self._is_import(names):
+            if not wanted and not self._is_in_tree(names):
                 return
         names = tuple([prefix + name for name in names])
         self._function.module.uses.append(Use(names, node.lineno, self._function, cover))
 
-    def _is_import(self, names: Names) -> bool:
-        imported = self._scope.imported
-        return any("(" not in name and name.partition(".")[0] in imported for name in names)
+    def _is_in_tree(self, names: Names) -> bool:
+        return any("(" not in name and name.partition(".")[0] in self._packages for name in names)
 
     def _call(self, call: ast.Call, discarded: bool) -> list[str]:
         """Note any identity parsing in ``call``, and return what it guards."""

@@ -13,9 +13,11 @@ from workticket.census._scan import Module, Scanner
 
 
 def read_tree(root: Path, registry: Registry) -> list[Module]:
-    scanner = Scanner(registry)
+    sources = list(_sources(root))
+    packages = {package.partition(".")[0] or path.stem for path, package in sources}
+    scanner = Scanner(registry, packages)
     modules = []
-    for path, package in _sources(root):
+    for path, package in sources:
         name = package if path.stem == "__init__" else f"{package}.{path.stem}".lstrip(".")
         if not is_within(name, registry.include or [name]) or is_within(name, registry.exclude):
             continue
@@ -26,7 +28,7 @@ def read_tree(root: Path, registry: Registry) -> list[Module]:
             place = f"{path}:{line}" if (line := getattr(error, "lineno", 0)) else path
             raise ValueError(
                 f"{place}: cannot read it as Python ({getattr(error, 'msg', error)}); "
-                f"fix it, or add {name!r} to `exclude` in the registry"
+                f"fix it, use a newer Python, or add {name!r} to `exclude` in the registry"
             ) from None
         modules.append(module)
     if not modules:
