@@ -72,7 +72,7 @@ pub use clock::Now;
 pub use error::Error;
 pub use gate::{
     Admission, Answer, ApprovalInfo, Config, Counts, Effect, Gate, Hold, HoldError, KindId,
-    Outcome, Restriction, Stopped, TicketInfo,
+    Outcome, Restriction, Seal, SealError, SealKey, Stopped, TicketInfo,
 };
 pub use identity::{Enrollment, PrincipalId, PrincipalInfo, StopInfo};
 pub use mode::Mode;

@@ -49,6 +49,10 @@ impl Mode {
         self.0 & part.0 != 0
     }
 
+    pub(crate) const fn enforces_a_sink(self) -> bool {
+        self.0 & SINKS != 0
+    }
+
     /// Whether a stop made under `check` keeps new work out and ends running work at every sink.
     pub(crate) const fn enforces_stop(self, check: Check) -> bool {
         self.enforces(Self::check(check)) && self.0 & SINKS == SINKS

@@ -11,6 +11,14 @@ pub trait Observer {
     /// A ticket passed to [`Gate::watch`](crate::Gate::watch) has ended.
     fn ticket_ended(&mut self, _ticket: Ticket, _info: &TicketInfo) {}
 
+    /// A ticket passed to [`Gate::seal`](crate::Gate::seal) has ended.
+    fn sealed_ticket_ended(&mut self, _ticket: Ticket, _info: &TicketInfo) {}
+
+    /// Whether the sealed ticket with this id was revoked. The gate asks once its slot is reused.
+    fn was_revoked(&self, _id: u64) -> bool {
+        false
+    }
+
     /// An approval was answered, or has lapsed.
     fn approval_resolved(&mut self, _id: u64) {}
 

@@ -50,5 +50,5 @@ pub use ticket::Ticket;
 pub use workticket::{
     Admission, Amounts, Answer, Balance, Cause, Check, Code, Counts, Denial, Effect, Enrollment,
     EventKind, Hold as RawHold, HookVerdict, Limit, Limits, Mode, Now, Observed, Origin, Outcome,
-    Request, Restriction, Sink, Space, Stopped, Ticket as RawTicket, TicketInfo, limits,
+    Request, Restriction, Seal, Sink, Space, Stopped, Ticket as RawTicket, TicketInfo, limits,
 };

@@ -20,6 +20,8 @@ pub struct Ticket {
     admission: Admission,
     /// 0 while this handle is open; then the number of the code that it is refused with.
     closed_with: AtomicU8,
+    /// It came from a seal, so the ticket is not its to close.
+    is_lent: bool,
     /// The ticket as it stood when this handle was closed.
     last_seen: OnceLock<TicketInfo>,
     principal: OnceLock<Option<Box<str>>>,
@@ -32,9 +34,17 @@ impl Ticket {
             gate,
             admission,
             closed_with: AtomicU8::new(0),
+            is_lent: false,
             last_seen: OnceLock::new(),
             principal: OnceLock::new(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn lent(gate: Gate, admission: Admission) -> Self {
+        let mut ticket = Self::new(gate, admission);
+        ticket.is_lent = true;
+        ticket
     }
 
     /// Checks it at a sink. With no name, only a `*` there passes.
@@ -105,7 +115,7 @@ impl Ticket {
     }
 
     /// Closes this handle. With its last handle the ticket ends, and so do its descendants.
-    /// Closing it again does nothing.
+    /// Closing it again does nothing, nor does closing an [unsealed](Gate::unseal) one.
     #[inline]
     pub fn close(&self) -> Result<(), Error> {
         self.gate.write(|state, now| {
@@ -202,7 +212,7 @@ impl Ticket {
     /// Gives up this handle, under the lock, and returns the ticket as it then stood.
     #[inline]
     fn let_go(&self, state: &mut State, now: Now) -> Option<TicketInfo> {
-        if self.closed_with.load(Relaxed) != 0 {
+        if self.is_lent || self.closed_with.load(Relaxed) != 0 {
             return None;
         }
         let ticket = self.admission.ticket;
@@ -229,7 +239,9 @@ impl Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        if *self.closed_with.get_mut() == 0 {
+        if self.is_lent {
+            _ = self.gate.read(|state| state.core.observer().end_loan(self.admission.ticket));
+        } else if *self.closed_with.get_mut() == 0 {
             // It fails only on a gate that this process may not use.
             _ = self.gate.write(|state, now| Ok(self.let_go(state, now).is_some()));
         }

@@ -10,6 +10,7 @@ mod gate;
 mod hold;
 mod outcome;
 mod policy;
+mod seal;
 mod sinks;
 mod testing;
 mod ticket;

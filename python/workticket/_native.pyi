@@ -80,6 +80,10 @@ class Gate:
         """Undo a stop, and return whether there was one. It revives no ticket."""
     def revoke(self, ticket: Ticket) -> int:
         """End a ticket and its descendants for good. Returns how many were live."""
+    def unseal(self, token: str, *, audience: str) -> Ticket:
+        """A handle to the live ticket behind a seal for `audience`. It never closes the ticket."""
+    def rotate_seal_key(self) -> None:
+        """Void every seal made so far. Tickets, and handles already unsealed, live on."""
     def add_hook(self, hook: _Hook) -> _Hook:
         """Add a last, synchronous check. Only `True` passes."""
     def on_near_limit(self, callback: _OnNearLimit, *, at: float = 0.8) -> _OnNearLimit:
@@ -135,6 +139,8 @@ class Ticket:
         """Like `hold`, but waits out `budget_held`."""
     def delegate(self, principal: str, kind: str, **request: Unpack[_Asking]) -> Ticket:
         """Admit work as this ticket's child, with no more authority than it has."""
+    def seal(self, *, audience: str) -> str:
+        """A short string that `gate.unseal` turns back into it. It is a bearer credential."""
     def renew(self) -> None:
         """Rerun checks 1 to 6, then give it its `ttl` afresh."""
     def close(self) -> None:

@@ -133,7 +133,7 @@ impl<S: Storage> Gate<S> {
     fn end(&mut self, id: Id, cause: Cause, handles: u64) {
         let row = &self.tickets.rows[id];
         let (account, key, work_item) = (row.account, row.key, row.work_item);
-        if row.has(flag::WATCHED | flag::HAS_APPROVALS) || row.first_hold.is_some() {
+        if row.has(flag::WATCHED | flag::HAS_APPROVALS | flag::SEALED) || row.first_hold.is_some() {
             self.notify_of_end(id, cause, handles);
         }
         let mut spent = Amounts::default();
@@ -167,10 +167,16 @@ impl<S: Storage> Gate<S> {
     /// Tells whatever depends on a ticket: its watcher, its holds, and approvals for its children.
     #[inline(never)]
     fn notify_of_end(&mut self, id: Id, cause: Cause, handles: u64) {
-        if self.tickets.rows[id].has(flag::WATCHED) {
-            let mut info = self.describe(id);
+        let row = &self.tickets.rows[id];
+        if row.has(flag::WATCHED | flag::SEALED) {
+            let (ticket, mut info) = (self.tickets.ticket(id), self.describe(id));
             (info.ended, info.handles) = (Some(cause), handles);
-            self.observer.ticket_ended(self.tickets.ticket(id), &info);
+            if row.has(flag::WATCHED) {
+                self.observer.ticket_ended(ticket, &info);
+            }
+            if row.has(flag::SEALED) {
+                self.observer.sealed_ticket_ended(ticket, &info);
+            }
         }
         if self.tickets.rows[id].first_hold.is_some() {
             self.bequeath_holds(id);

@@ -38,6 +38,7 @@ pub(crate) mod flag {
     pub(crate) const NEEDS_CLEARANCE: u8 = 2;
     pub(crate) const WATCHED: u8 = 4;
     pub(crate) const HAS_APPROVALS: u8 = 8;
+    pub(crate) const SEALED: u8 = 16;
 }
 
 #[derive(Clone, Copy)]

@@ -6,6 +6,7 @@ mod decide;
 mod escalation;
 mod notices;
 mod raw;
+mod seal;
 mod watch;
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -21,6 +22,7 @@ pub use escalation::Escalation;
 pub use notices::NearLimit;
 use notices::Notices;
 pub use raw::Raw;
+use seal::Keying;
 use watch::Keeper;
 
 use crate::callbacks::{self, Callback};
@@ -100,6 +102,7 @@ pub(crate) struct State {
     hooks: Arc<[Hook]>,
     reading: Reading,
     keeper: Option<Keeper>,
+    keying: Keying,
     decisions: u32,
     closed: bool,
 }
@@ -118,8 +121,7 @@ impl Gate {
         let mut seed = [0; 32];
         match &options.testing {
             Some(testing) => seed[..8].copy_from_slice(&testing.seed.to_le_bytes()),
-            None => getrandom::fill(&mut seed)
-                .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?,
+            None => fill_at_random(&mut seed)?,
         }
         let config = Config {
             mode: options.mode,
@@ -128,6 +130,7 @@ impl Gate {
             ..Config::new(seed)
         };
         let clock = options.testing.map_or(Clock::System, |testing| Clock::Test(testing.clock));
+        let keying = Keying::new(&clock, 0)?;
         let mut reading = Reading::default();
         let now = reading.take(&clock, |_| true);
         let core = Core::new(
@@ -161,6 +164,7 @@ impl Gate {
                 hooks: Arc::new([]),
                 reading,
                 keeper: None,
+                keying,
                 decisions: 0,
                 closed: false,
                 core,
@@ -270,6 +274,10 @@ impl State {
         let names = self.class_names[after - 1].1.iter().enumerate();
         names.filter(|&(place, _)| ticket.scope.has(place)).map(|(_, name)| name.clone()).collect()
     }
+}
+
+fn fill_at_random(secret: &mut [u8]) -> Result<(), Error> {
+    getrandom::fill(secret).map_err(|error| Error::System(std::io::Error::other(error.to_string())))
 }
 
 impl std::fmt::Debug for Gate {

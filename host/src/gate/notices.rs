@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use workticket::{Code, Observer, Spender, Spending, Ticket, TicketInfo};
 
 use super::State;
+use super::seal::Sealed;
 use crate::callbacks::Callback;
 
 pub(super) type OnEnd = Box<dyn FnOnce(Code) + Send>;
@@ -45,6 +46,7 @@ pub(crate) struct Notices {
     pub(super) on_answer: HashMap<u64, Vec<Callback>>,
     pub(super) on_room: Vec<Callback>,
     pub(super) on_near_limit: Vec<(u16, OnNearLimit)>,
+    pub(super) sealed: Sealed,
     crossings: Vec<(OnNearLimit, Spending)>,
     due: Vec<Callback>,
 }
@@ -84,6 +86,15 @@ impl Observer for Notices {
                 self.call_soon(Box::new(move || callback(cause.code())));
             }
         }
+    }
+
+    #[cold]
+    fn sealed_ticket_ended(&mut self, ticket: Ticket, info: &TicketInfo) {
+        self.remember_sealed(ticket, info);
+    }
+
+    fn was_revoked(&self, id: u64) -> bool {
+        self.sealed.revoked.contains(&id)
     }
 
     fn approval_resolved(&mut self, id: u64) {

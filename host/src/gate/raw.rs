@@ -11,7 +11,7 @@ use crate::target::{Target, with_ascii_host};
 
 /// The gate's calls on plain values, which nothing closes or settles for the caller.
 #[derive(Clone, Copy, Debug)]
-pub struct Raw<'a>(&'a Gate);
+pub struct Raw<'a>(pub(super) &'a Gate);
 
 impl Gate {
     /// Its calls on plain values.
