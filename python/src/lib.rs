@@ -1,6 +1,7 @@
 //! `workticket._native`. It converts between Python's values and the host layer's, and decides nothing.
 
 mod callbacks;
+mod context;
 mod control;
 mod convert;
 mod current;
@@ -20,6 +21,8 @@ mod _native {
     #[pymodule_export]
     use crate::callbacks::{NearLimit, Request};
     #[pymodule_export]
+    use crate::context::{Context, evaluate_receipt, summarize_runs, validate_run};
+    #[pymodule_export]
     use crate::control::{Balance, StopResult};
     #[pymodule_export]
     use crate::current::{Use, context_variable, current};
@@ -36,6 +39,8 @@ mod _native {
     #[pymodule_export]
     use crate::ticket::Ticket;
 
+    #[pymodule_export]
+    const CONTEXT_POLICY: &str = workticket_context::Context::POLICY;
     #[pymodule_export]
     const DEFAULT_POLICY: &str = workticket_host::Policy::DEFAULT;
 }

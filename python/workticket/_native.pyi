@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack, final
 
@@ -314,3 +314,79 @@ def current() -> Ticket | None:
 
 def context_variable() -> ContextVar[Any]: ...
 def explain_code(code: str) -> tuple[str, bool]: ...
+
+CONTEXT_POLICY: str
+
+_Path: TypeAlias = str | os.PathLike[str]
+_Profile: TypeAlias = Literal["receipt-only", "codebase-memory-git-v1"]
+
+def evaluate_receipt(
+    receipt: _Path, *, freshness_profile: _Profile = "receipt-only"
+) -> dict[str, Any]:
+    """Evaluate a receipt against the provider and the worktree as they are now."""
+
+def validate_run(record: _Path) -> str:
+    """Check one benchmark run record, and return its ``run_id``."""
+
+def summarize_runs(records: Sequence[_Path], *, generated_at: str | None = None) -> dict[str, Any]:
+    """Check that run records form whole pairs, and describe them."""
+
+@final
+class Context:
+    """The tasks in one directory, with their receipts, briefs and benchmarks, joined to a gate.
+
+    ``ticket`` defaults to the current one. It must be live, for that task, and in the scope
+    ``chief`` (``steward`` for a brief).
+    """
+
+    def __new__(cls, gate: Gate, directory: _Path, *, check: bool = True) -> Self: ...
+    def doctor(self, task: str | None = None) -> dict[str, Any]:
+        """Check one task or all, and publish the verdicts to the gate."""
+
+    def open_task(
+        self, task: str, *, session_id: str, ticket: Ticket | None = None
+    ) -> dict[str, Any]:
+        """Open a task bound to a session, or bind an open one to it."""
+
+    def approve_plan(self, task: str, *, ticket: Ticket | None = None) -> dict[str, Any]:
+        """Approve a task's plan, after which it can take receipts and be closed."""
+
+    def record(
+        self,
+        task: str,
+        *,
+        receipt_id: str,
+        receipt: _Path,
+        receipt_sha256: str,
+        session_id: str,
+        requirement: Literal["optional", "required"] = "optional",
+        freshness_profile: _Profile = "receipt-only",
+        supersedes_receipt_id: str | None = None,
+        ticket: Ticket | None = None,
+    ) -> dict[str, Any]:
+        """Import a receipt, and return its ``record`` and the ``report`` on it."""
+
+    def brief(
+        self, task: str, *, dissent: Sequence[str] = ..., ticket: Ticket | None = None
+    ) -> dict[str, Any]:
+        """Evaluate the active receipt and bind the result, with any dissent, into a brief."""
+
+    def record_benchmark(
+        self,
+        task: str,
+        *,
+        benchmark_id: str,
+        receipt_id: str,
+        records: Sequence[tuple[_Path, str]],
+        session_id: str,
+        ticket: Ticket | None = None,
+    ) -> dict[str, Any]:
+        """Store run records, each a (path, SHA-256), and return the record and the summary."""
+
+    def close_task(
+        self, task: str, *, evidence: Sequence[tuple[str, str]], ticket: Ticket | None = None
+    ) -> dict[str, Any]:
+        """Pass the close gate, with evidence given as (category, reference)."""
+
+    def cancel_task(self, task: str, *, ticket: Ticket | None = None) -> dict[str, Any]:
+        """Cancel a task, whatever the state of its provider."""

@@ -1,6 +1,7 @@
 //! Pairing runs, and describing them. A missing value is counted, and enters no statistic.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use fsum::FSum;
 use serde::Serialize;
@@ -8,6 +9,7 @@ use serde::Serialize;
 use super::{ANALYSIS_BOUNDARY, Metric, Oracle, PROTOCOL, Run, Status, Variant};
 use crate::Digest;
 use crate::error::{Error, Result, ensure};
+use crate::json::now;
 use crate::report::{Freshness, INFERENCE};
 
 const MAX_RUNS: usize = 1000;
@@ -35,6 +37,13 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Reads the run records at `paths` and describes them, by default as of now.
+    pub fn read(paths: &[PathBuf], generated_at: Option<&str>) -> Result<Self> {
+        Self::check_size(paths.len())?;
+        let runs = paths.iter().map(|path| Run::read(path)).collect::<Result<Vec<_>>>()?;
+        Self::new(&runs, generated_at.unwrap_or(&now()))
+    }
+
     /// Checks that `runs` form whole pairs under the same controls, and describes them. The
     /// result does not depend on their order. `generated_at` is copied as it is.
     pub fn new(runs: &[Run], generated_at: &str) -> Result<Self> {

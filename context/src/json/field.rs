@@ -184,6 +184,11 @@ impl fmt::Display for Field<'_> {
     }
 }
 
+/// This second, as the format writes a time.
+pub(crate) fn now() -> String {
+    format!("{:.0}", Timestamp::now())
+}
+
 /// The format takes week dates, and neither the leap seconds nor the `[zone]` that jiff takes.
 fn parse_time(text: &str) -> Option<Timestamp> {
     let (date, time) = text.split_once(['T', 't', ' '])?;

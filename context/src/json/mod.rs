@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Number;
 
 pub(crate) use self::canon::{canon, canon_of_sorted, to_value};
-pub(crate) use self::field::Field;
+pub(crate) use self::field::{Field, now};
 use crate::error::{Error, Result};
 use crate::words::quoted;
 

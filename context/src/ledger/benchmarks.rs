@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::sealed::{Sealed, seal};
 use super::snapshot::{Snapshot, read_reviewed};
-use super::{Provider, Standing, Task, damaged, new_id, now};
+use super::{Provider, Standing, Task, damaged, new_id};
 use crate::error::{Error, Result, ensure};
-use crate::json::to_value;
+use crate::json::{now, to_value};
 use crate::report::{Boundary, PROVIDER};
 use crate::words::quoted;
 use crate::{Digest, Run, Summary};

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use super::receipts::VERDICT_AUTHORITY;
 use super::sealed::{Sealed, seal};
 use super::snapshot::Snapshot;
-use super::{Provider, Requirement, Standing, Task, now};
+use super::{Provider, Requirement, Standing, Task};
 use crate::Digest;
 use crate::error::Result;
+use crate::json::now;
 use crate::report::{Boundary, Finding, Freshness, Health, Profile};
 
 const AUTHORITY_BOUNDARY: &str = "This binding says whether the provider was intact and its index \

@@ -18,7 +18,6 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
@@ -187,10 +186,6 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::Damaged(format!(
         "{cause}; restore the task's directory, or move it away and start again"
     ))
-}
-
-fn now() -> String {
-    format!("{:.0}", Timestamp::now())
 }
 
 /// Refuses an id that is unsafe in a file name, or that `taken` has in any case.

@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::sealed::{Sealed, seal};
 use super::snapshot::{Snapshot, read_reviewed};
-use super::{Task, damaged, new_id, now};
+use super::{Task, damaged, new_id};
 use crate::Digest;
 use crate::error::{Error, Result, ensure};
+use crate::json::now;
 use crate::receipt::{self, Receipt};
 use crate::report::{Boundary, PROVIDER, Profile};
 use crate::words::{quoted, words};
