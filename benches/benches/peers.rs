@@ -1,111 +1,176 @@
-//! Times each operation, one criterion group apiece, with every contender in the same run.
-//!
-//! A contender's answers are asserted before it is timed.
+//! Times each operation with every contender in the same run, after asserting its answers.
 
 use std::hint::black_box;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use criterion::{BatchSize, Bencher, Criterion};
+use workticket::{Effect, HookVerdict, Sink};
 use workticket_benches::peers::assembled::{Assembled, direct_budget, keyed_budget};
 use workticket_benches::peers::biscuit::Biscuit;
 use workticket_benches::peers::cancellation::Family;
 use workticket_benches::peers::cedar::Cedar;
 use workticket_benches::peers::regorus::Regorus;
 use workticket_benches::peers::tenuo::Tenuo;
+use workticket_benches::subject::{self, NOW, TURN};
+use workticket_benches::table::Table;
 use workticket_benches::workload::Workload;
+use workticket_host::{Decision, Options};
 
 const DEPTHS: [usize; 2] = [1, 8];
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .warm_up_time(Duration::from_millis(500))
-        .measurement_time(Duration::from_secs(2))
-        .configure_from_args();
-    let workload = Workload::default();
-    check(&mut criterion);
-    decide(&mut criterion, &workload);
-    revoke(&mut criterion);
-    signed_tokens(&mut criterion, &workload);
-    criterion.final_summary();
+    let (mut table, workload) = (Table::default(), Workload::default());
+    check(&mut table, &workload);
+    decide(&mut table, &workload);
+    hold(&mut table, &workload);
+    revoke(&mut table, &workload);
+    signed_tokens(&mut table, &workload);
+    table.print();
 }
 
-fn check(criterion: &mut Criterion) {
+/// Runs `timed` while another thread repeats `busy`.
+fn beside(mut busy: impl FnMut() + Send, timed: impl FnOnce()) {
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                busy();
+            }
+        });
+        timed();
+        done.store(true, Relaxed);
+    });
+}
+
+fn check(table: &mut Table, workload: &Workload) {
     for depth in DEPTHS {
-        let mut group = criterion.benchmark_group(format!("check, depth {depth}"));
-        group.bench_function("CancellationToken", |bencher| {
-            let family = Family::chains(depth);
-            cycle(bencher, family.leaves(), |token| !token.is_cancelled());
-            family.revoke();
-            assert!(family.leaves().iter().all(|token| token.is_cancelled()));
-        });
+        let mut gate = subject::core(workload, 4096);
+        let (leaves, family) = (subject::leaves(&mut gate, depth), Family::chains(depth));
+        let (checker, access) = (gate.checker(), gate.access(Sink::Model, None));
+        let (access, now) = black_box((access, NOW.monotonic));
+        let ours = |&ticket: &_| checker.passes(ticket, &access, now);
+        let theirs = |token: &tokio_util::sync::CancellationToken| !token.is_cancelled();
+
+        table.operation(format!("check, depth {depth}")).cycle("workticket", &leaves, ours);
+        table.goal(2.0).cycle("CancellationToken", family.leaves(), theirs);
+        beside(
+            || assert!(leaves.iter().all(ours)),
+            || _ = table.cycle("workticket, two threads", &leaves, ours),
+        );
+        beside(
+            || assert!(family.leaves().iter().all(theirs)),
+            || _ = table.cycle("CancellationToken, two threads", family.leaves(), theirs),
+        );
+        let write = || {
+            let outcome = gate.decide(&TURN, NOW);
+            assert!(subject::close(&mut gate, outcome));
+        };
+        beside(write, || _ = table.cycle("workticket, with a busy writer", &leaves, ours));
+
+        family.revoke();
+        gate.stop_vessel("", NOW);
+        assert!(!family.leaves().iter().any(theirs) && !leaves.iter().any(ours));
     }
 }
 
-fn decide(criterion: &mut Criterion, workload: &Workload) {
-    let mut group = criterion.benchmark_group("decide and close");
-    let mut keyed = Assembled::new(workload, keyed_budget());
-    group.bench_function("assembled, keyed limiter", |bencher| {
-        admit(bencher, workload, |request| keyed.admit(request));
-    });
-    let mut direct = Assembled::new(workload, direct_budget());
-    group.bench_function("assembled, time supplied", |bencher| {
-        admit(bencher, workload, |request| direct.admit(request));
-    });
-    let mut regorus = Regorus::new(workload);
-    group.bench_function("regorus", |bencher| {
-        admit(bencher, workload, |request| regorus.admit(request));
-    });
-    let cedar = Cedar::new(workload);
-    group.bench_function("Cedar", |bencher| {
-        admit(bencher, workload, |request| cedar.admit(request));
-    });
-}
-
-fn revoke(criterion: &mut Criterion) {
-    for count in [1_000, 100_000] {
-        let mut group = criterion.benchmark_group(format!("revoke {count} descendants"));
-        group.sample_size(20).bench_function("CancellationToken", |bencher| {
-            let family = || Family::children(count);
-            bencher.iter_batched_ref(family, |family| family.revoke(), BatchSize::PerIteration);
-        });
-    }
-}
-
-fn signed_tokens(criterion: &mut Criterion, workload: &Workload) {
-    let agent = &workload.agents[0];
-    let tools = |bencher: &mut Bencher, check: &dyn Fn(usize) -> bool| {
-        workload.verify_scope(agent, check);
-        cycle(bencher, &agent.tools, |&tool| check(tool));
+fn decide(table: &mut Table, workload: &Workload) {
+    let mut admit = |name, goal: Option<f64>, admit: &mut dyn FnMut(usize) -> bool| {
+        let allowed = workload.verify(&mut *admit);
+        let table = table.operation("decide and close");
+        if let Some(goal) = goal {
+            table.goal(goal);
+        }
+        table.cycle(name, &allowed, |&request| admit(request));
     };
+    let scopes = subject::scopes(workload);
+    let requests = subject::requests(workload, &scopes);
+    let mut gate = subject::core(workload, 4096);
+    let prepared: Vec<_> = requests.iter().map(|request| gate.prepare(request)).collect();
+    admit("workticket, prepared, time supplied", None, &mut |request| {
+        let outcome = gate.decide_prepared(&prepared[request], HookVerdict::Passed, NOW);
+        subject::close(&mut gate, outcome)
+    });
+    admit("workticket, by name, time supplied", None, &mut |request| {
+        let outcome = gate.decide(&requests[request], NOW);
+        subject::close(&mut gate, outcome)
+    });
+    let shared = subject::host(workload, &[], Options::default());
+    admit("workticket-host, by name, with lock and clock", None, &mut |request| {
+        matches!(shared.decide(&requests[request]), Ok(Decision::Admitted(_)))
+    });
+
+    let mut direct = Assembled::new(workload, direct_budget());
+    admit("assembled, time supplied", Some(2.0), &mut |request| direct.admit(request));
+    let mut keyed = Assembled::new(workload, keyed_budget());
+    admit("assembled, keyed limiter", Some(2.0), &mut |request| keyed.admit(request));
+    let mut regorus = Regorus::new(workload);
+    admit("regorus", Some(30.0), &mut |request| regorus.admit(request));
+    let cedar = Cedar::new(workload);
+    admit("Cedar", Some(30.0), &mut |request| cedar.admit(request));
+}
+
+fn hold(table: &mut Table, workload: &Workload) {
+    table.operation("hold and settle");
     for depth in DEPTHS {
-        let mut group = criterion.benchmark_group(format!("check a token, depth {depth}"));
-        let biscuit = Biscuit::new(workload, agent, depth);
-        group.sample_size(20);
-        group.bench_function("Biscuit, verified once", |bencher| {
-            tools(bencher, &|tool| biscuit.check(tool));
+        let mut gate = subject::core(workload, 4096);
+        let leaves = subject::leaves(&mut gate, depth);
+        table.cycle(&format!("workticket, depth {depth}, time supplied"), &leaves, |&ticket| {
+            let hold = gate.hold(Some(ticket), &Effect::at(Sink::Model), &[("tokens", 800)], NOW);
+            hold.is_ok_and(|hold| gate.settle(hold, &[("tokens", 500)], NOW).is_ok())
         });
-        group.bench_function("Biscuit, parsed and verified", |bencher| {
-            tools(bencher, &|tool| biscuit.verify_and_check(tool));
-        });
-        group.bench_function("Tenuo, verified once", |bencher| {
-            let tenuo = Tenuo::new(workload, agent, depth);
-            tools(bencher, &|tool| tenuo.check(tool));
-        });
-        group.bench_function("Tenuo, chain verified", |bencher| {
-            let tenuo = Tenuo::new(workload, agent, depth);
-            tools(bencher, &|tool| tenuo.verify_and_check(tool));
-        });
+    }
+    let ticket =
+        subject::host(workload, &[], Options::default()).admit(&TURN).expect("it is admitted");
+    table.cycle("workticket-host, with lock and clock", &[ticket], |ticket| {
+        ticket
+            .hold(Sink::Model, None, &[("tokens", 800)])
+            .is_ok_and(|hold| hold.settle(&[("tokens", 500)]).is_ok())
+    });
+}
+
+fn revoke(table: &mut Table, workload: &Workload) {
+    for count in [1_000, 100_000] {
+        let family = |gate: &mut subject::Core| {
+            let root = subject::admit(gate, None);
+            (0..count).for_each(|_| _ = subject::admit(gate, Some(root)));
+            root
+        };
+        table
+            .operation(format!("revoke {count} descendants"))
+            .once_each(
+                "workticket",
+                &mut subject::core(workload, count + 1),
+                family,
+                |gate, &root| {
+                    assert_eq!(gate.revoke(root, NOW), Ok(count as u64 + 1));
+                },
+            )
+            .goal(2.0)
+            .once_each(
+                "CancellationToken",
+                &mut (),
+                |()| Family::children(count),
+                |(), family| family.revoke(),
+            );
     }
 }
 
-/// Asserts every answer, then times the allowed requests.
-fn admit(bencher: &mut Bencher, workload: &Workload, mut admit: impl FnMut(usize) -> bool) {
-    let allowed = workload.verify(&mut admit);
-    cycle(bencher, &allowed, |&request| admit(request));
-}
-
-/// Times `passes` on each input in turn. A refusal takes another path, so it ends the run.
-fn cycle<T>(bencher: &mut Bencher, inputs: &[T], mut passes: impl FnMut(&T) -> bool) {
-    let mut inputs = inputs.iter().cycle();
-    bencher.iter(|| assert!(inputs.next().is_some_and(|input| passes(black_box(input)))));
+fn signed_tokens(table: &mut Table, workload: &Workload) {
+    let agent = &workload.agents[0];
+    for depth in DEPTHS {
+        let mut tools = |name, check: &dyn Fn(usize) -> bool| {
+            workload.verify_scope(agent, check);
+            table.operation(format!("check a token, depth {depth}")).cycle(
+                name,
+                &agent.tools,
+                |&tool| check(tool),
+            );
+        };
+        let biscuit = Biscuit::new(workload, agent, depth);
+        tools("Biscuit, verified once", &|tool| biscuit.check(tool));
+        tools("Biscuit, parsed and verified", &|tool| biscuit.verify_and_check(tool));
+        let tenuo = Tenuo::new(workload, agent, depth);
+        tools("Tenuo, verified once", &|tool| tenuo.check(tool));
+        let tenuo = Tenuo::new(workload, agent, depth);
+        tools("Tenuo, chain verified", &|tool| tenuo.verify_and_check(tool));
+    }
 }

@@ -6,18 +6,32 @@ Install requirements.txt first. Arguments select the operations whose titles con
 import sys
 from functools import partial
 
+import subject
 from peers import agt, biscuit, by_hand, cedar, tenuo
 from timing import Comparison, Contender
 
+ours = partial(Contender, "workticket")
+
 COMPARISONS = [
-    Comparison("check", [Contender("by hand", by_hand.check)]),
-    Comparison("check a tool", [Contender("by hand", by_hand.check_tool)]),
-    Comparison("decide and close", [Contender("by hand", by_hand.decide)]),
+    Comparison("check", [ours(subject.check), Contender("by hand", by_hand.check, goal=3)]),
+    Comparison(
+        "check a tool", [ours(subject.check_tool), Contender("by hand", by_hand.check_tool, goal=2)]
+    ),
+    Comparison(
+        "decide and close", [ours(subject.decide), Contender("by hand", by_hand.decide, goal=2)]
+    ),
     Comparison(
         "decide and close, with keywords",
-        [Contender("by hand", by_hand.decide_with_keywords), Contender("cedarpy", cedar.decide)],
+        [
+            ours(subject.decide_with_keywords),
+            Contender("by hand", by_hand.decide_with_keywords, goal=2),
+            Contender("cedarpy", cedar.decide, goal=50),
+        ],
     ),
-    Comparison("hold and settle", [Contender("by hand", by_hand.hold_and_settle)]),
+    Comparison(
+        "hold and settle",
+        [ours(subject.hold_and_settle), Contender("by hand", by_hand.hold_and_settle, goal=2)],
+    ),
     Comparison(
         "call a guarded tool",
         [
