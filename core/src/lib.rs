@@ -81,7 +81,7 @@ pub use policy::{
     Access, AccountSpec, Classes, KindSpec, Policy, PolicyBuilder, Resolver, RuleSpec, SystemSpec,
     Window,
 };
-pub use record::{Entry, Event, Field, Fragment, Record, RecordHealth};
+pub use record::{Entry, Event, Field, Fragment, Record, RecordHealth, link};
 pub use request::{Prepared, Request};
 pub use storage::{Fixed, Storage, Table, Text};
 pub use tickets::{Checker, Slot, Ticket};

@@ -287,6 +287,18 @@ words! {
         Note = 20, "note";
         /// `related` events did not fit in the record.
         Lost = 21, "lost";
+        /// A gate took over the store. `related` holds [`Mode::bits`](crate::Mode::bits).
+        Opened = 22, "opened";
+        /// The store's last owner did not close it, so its last events may be missing. `related`
+        /// counts its open holds, each of which is then settled as held.
+        Recovered = 23, "recovered";
+        /// The gate closed the store, with every event written.
+        Closed = 24, "closed";
+        /// Retention removed the events up to number `related`. The detail is the head there.
+        Pruned = 25, "pruned";
+        /// The host judged a principal's work. The name is its key, and the detail `success` or
+        /// `failure`.
+        Outcome = 26, "outcome";
     }
 }
 

@@ -43,6 +43,7 @@ impl TestClock {
     }
 }
 
+#[derive(Clone)]
 pub(crate) enum Clock {
     System,
     Test(TestClock),

@@ -5,6 +5,7 @@ use std::fmt;
 use workticket::{Code, Denial, Space, Storage};
 
 use crate::policy::PolicyError;
+use crate::store::StoreError;
 
 /// Why a call did not do what it was asked.
 #[derive(Debug)]
@@ -20,6 +21,8 @@ pub enum Error {
     HoldEnded,
     /// The policy did not load. After a reload, the old one stays in force.
     Policy(Box<PolicyError>),
+    /// The store could not be opened, read or written. After a stop, the stop is in force.
+    Store(Box<StoreError>),
     /// The gate was closed.
     Closed,
     /// The gate belongs to the process that this one was forked from.
@@ -64,6 +67,7 @@ impl fmt::Display for Error {
             Self::Invalid(message) => f.write_str(message),
             Self::HoldEnded => workticket::Error::HoldEnded.fmt(f),
             Self::Policy(error) => error.fmt(f),
+            Self::Store(error) => error.fmt(f),
             Self::Closed => f.write_str("the gate is closed"),
             Self::Forked => {
                 f.write_str("this gate belongs to the parent process; after a fork, make a new one")
@@ -81,6 +85,12 @@ impl std::error::Error for Error {}
 impl From<PolicyError> for Error {
     fn from(error: PolicyError) -> Self {
         Self::Policy(Box::new(error))
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Store(Box::new(error))
     }
 }
 

@@ -63,6 +63,9 @@ pub(crate) fn seconds(nanoseconds: u64) -> f64 {
 impl Gate {
     /// The newest events, oldest first, leaving out those up to the one numbered `after`.
     pub fn events(&self, after: u64) -> Result<Vec<NamedEvent>, Error> {
+        if let Some(store) = self.store()? {
+            return store.newest_events(after);
+        }
         self.read(|state| {
             let record = state.core.record();
             let entries: Vec<_> =

@@ -33,6 +33,7 @@ mod hold;
 mod policy;
 mod request;
 mod status;
+pub mod store;
 mod target;
 mod ticket;
 
@@ -44,7 +45,9 @@ pub use heap::{Heap, HeapTable};
 pub use hold::Hold;
 pub use policy::{Policy, PolicyError};
 pub use request::OwnedRequest;
-pub use status::{AccountStatus, ModeStatus, PendingStatus, Status, StopStatus, TicketStatus};
+pub use status::{
+    AccountStatus, ModeStatus, PendingStatus, Provenance, Status, StopStatus, TicketStatus,
+};
 pub use target::Target;
 pub use ticket::Ticket;
 pub use workticket::{

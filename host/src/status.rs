@@ -11,6 +11,7 @@ use workticket::{
 use crate::error::Error;
 use crate::events::seconds;
 use crate::gate::{Gate, State};
+use crate::store::StoreStatus;
 use crate::ticket::Ticket;
 
 type ByUnit<T> = BTreeMap<String, T>;
@@ -36,6 +37,8 @@ pub struct Status {
     pub counts: Counts,
     /// How the record is keeping up.
     pub record: RecordHealth,
+    /// How its store is doing, if it has one.
+    pub store: Option<StoreStatus>,
 }
 
 /// What is enforced.
@@ -168,6 +171,20 @@ pub struct PendingStatus {
     pub expires_at: f64,
 }
 
+/// The gate's own label for what a ticket's work writes. No agent has a say in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Provenance {
+    /// The principal's id; `None` only in shadow mode.
+    pub principal: Option<String>,
+    /// The kind of work.
+    pub kind: String,
+    /// The ids of the tickets from the root down to this one.
+    pub chain: Vec<u64>,
+    /// The task that it serves.
+    pub work_item: Option<String>,
+}
+
 impl Gate {
     /// Everything that it is doing. It takes time and memory in proportion to the live tickets.
     pub fn status(&self) -> Result<Status, Error> {
@@ -189,6 +206,23 @@ impl Ticket {
             state.core.ticket(ticket).map_err(Error::Refused)?;
             Ok(state.chain(self.gate().units(), ticket))
         })
+    }
+
+    /// A label to put on a memory write. One that has ended is [refused](Error::Refused), unless
+    /// the `store` sink is shadowed; then its chain is itself alone.
+    pub fn provenance(&self) -> Result<Provenance, Error> {
+        let (chain, work_item) = match self.chain() {
+            Ok(mut chain) => (
+                chain.iter().map(|ticket| ticket.id).collect(),
+                chain.pop().and_then(|own| own.work_item),
+            ),
+            Err(Error::Refused(_)) if !self.gate().mode()?.enforces(Mode::sink(Sink::Store)) => {
+                (vec![self.id()], None)
+            }
+            Err(error) => return Err(error),
+        };
+        let principal = self.principal()?.map(String::from);
+        Ok(Provenance { principal, kind: self.kind()?.unwrap_or_default(), chain, work_item })
     }
 }
 
@@ -225,6 +259,7 @@ impl State {
             pending: self.pending(units),
             counts: self.core.counts(),
             record: self.core.record().health(),
+            store: self.keeping.status(),
         }
     }
 

@@ -40,7 +40,7 @@ impl Gate {
         let testing =
             _testing.map(|(seed, utc)| Testing { seed, clock: TestClock::starting_at(utc) });
         let test_clock = testing.as_ref().map(|testing| testing.clock.clone());
-        let options = Options { mode, max_tickets, max_holds, testing };
+        let options = Options { mode, max_tickets, max_holds, store: None, testing };
         Ok(Self { inner: py.detach(|| host::Gate::new(policy, options)).or_raise(py)?, test_clock })
     }
 

@@ -1,7 +1,11 @@
 //! The ring that events wait in until the host writes them.
 
+mod chain;
 mod event;
 
+use core::ops::Range;
+
+pub use chain::link;
 use event::FRAGMENT_BYTES;
 pub use event::{Entry, Event, Field, Fragment};
 
@@ -81,6 +85,8 @@ pub struct Record<S: Storage> {
     next: usize,
     pushed: u64,
     taken: u64,
+    /// The position of the first entry put in this table.
+    exchanged: u64,
     /// Entries kept free for the closing events of admitted work.
     promised: usize,
     events: u64,
@@ -102,6 +108,7 @@ impl<S: Storage> Record<S> {
             next: 0,
             pushed: 0,
             taken: 0,
+            exchanged: 0,
             promised: 0,
             events: 0,
             lost: 0,
@@ -116,7 +123,8 @@ impl<S: Storage> Record<S> {
     /// Every entry still in the ring, taken or not. It may start with text whose event is gone.
     pub fn newest(&self) -> impl Iterator<Item = &Entry> + Clone {
         let (newer, older) = self.entries.split_at(self.next);
-        older.iter().chain(newer)
+        let has_wrapped = self.pushed - self.exchanged >= self.size as u64;
+        if has_wrapped { older } else { &[] }.iter().chain(newer)
     }
 
     /// Hands over about `most` entries that were not taken before, in one or two runs, and frees
@@ -134,12 +142,31 @@ impl<S: Storage> Record<S> {
             receive(&self.entries[..count - before_wrap]);
         }
         self.taken = to;
+        self.report_loss(utc);
+        count
+    }
+
+    /// Hands over every entry that was not taken before, and copies none: the ring's table changes
+    /// places with `spare`, whose contents do not matter. Returns where in `spare` they now are.
+    pub fn exchange(&mut self, spare: &mut S::PerEvent<Entry>, utc: u64) -> Range<usize> {
+        let from = self.taken.max(self.pushed.saturating_sub(self.size as u64));
+        let (mut start, count) = (self.place(from), (self.pushed - from) as usize);
+        core::mem::swap(&mut self.entries, spare);
+        if start + count > self.size {
+            spare.rotate_left(core::mem::take(&mut start));
+        }
+        (self.next, self.last_decision) = (0, None);
+        (self.taken, self.exchanged) = (self.pushed, self.pushed);
+        self.report_loss(utc);
+        start..start + count
+    }
+
+    fn report_loss(&mut self, utc: u64) {
         if self.lost > self.lost_and_reported && self.free() > 0 {
             let related = self.lost - self.lost_and_reported;
             self.lost_and_reported = self.lost;
             self.push(Event { related, ..Event::new(EventKind::Lost, utc) });
         }
-        count
     }
 
     /// Says whether the host is unable to write. While it is, new work is denied.

@@ -7,6 +7,7 @@ use workticket::{Balance, Enrollment, Mode, Restriction, Sink, Space, Stopped};
 use super::{Gate, State};
 use crate::error::Error;
 use crate::policy::{Policy, PolicyError};
+use crate::store::Grant;
 use crate::ticket::Ticket;
 
 impl Gate {
@@ -14,7 +15,7 @@ impl Gate {
     pub fn enroll(&self, id: &str, change: &Enrollment) -> Result<(), Error> {
         self.command(|state, now| {
             state.require_open()?;
-            state.core.enroll(id, change, now).map(drop).map_err(|error| state.error(error))
+            state.enroll(id, change, now)
         })
     }
 
@@ -24,10 +25,26 @@ impl Gate {
     }
 
     /// Stops whoever `name` reaches, now or later; with no name, the whole vessel. Once it returns,
-    /// no affected ticket passes a check on any thread.
+    /// no affected ticket passes a check on any thread, and the stop is on the disk. After an
+    /// [`Error::Store`] it is in force all the same, and is written when the store recovers.
     pub fn stop(&self, name: Option<&str>, reason: &str) -> Result<Stopped, Error> {
+        let stopped = self.stop_in_memory(name, reason)?;
+        match self.flush() {
+            Err(Error::Store(error)) => {
+                Err(error.adding("the stop is in force, but would not outlive the process").into())
+            }
+            flushed => flushed.map(|()| stopped),
+        }
+    }
+
+    pub(crate) fn stop_in_memory(
+        &self,
+        name: Option<&str>,
+        reason: &str,
+    ) -> Result<Stopped, Error> {
         self.command(|state, now| {
             state.require_open()?;
+            state.keeping.stops_changed = true;
             Ok(match name {
                 Some(name) => state.core.stop(name, reason, now),
                 None => state.core.stop_vessel(reason, now),
@@ -37,14 +54,9 @@ impl Gate {
 
     /// Undoes the stop made under `name` or, given an id, frees that principal; with no name, lifts
     /// the vessel's stop. It revives no ticket. Returns whether there was anything to undo.
+    /// If the store cannot be written, nothing is lifted.
     pub fn lift(&self, name: Option<&str>) -> Result<bool, Error> {
-        self.command(|state, now| {
-            state.require_open()?;
-            Ok(match name {
-                Some(name) => state.core.lift(name, now),
-                None => state.core.lift_vessel(now),
-            })
-        })
+        self.grant(&Grant::Lift { name: name.map(String::from) })
     }
 
     /// Ends a ticket and its descendants for good. Returns how many were live.
@@ -65,6 +77,7 @@ impl Gate {
             state.require_open()?;
             state.core.reload(policy.compiled, now).map_err(|error| state.reload_error(error))?;
             state.policy_text = policy.text;
+            state.restore_after_reload(now);
             let classes: Arc<[String]> =
                 state.core.policy().names(Space::Class).map(String::from).collect();
             if state.class_names.last().is_none_or(|(_, last)| *last != classes) {
@@ -116,11 +129,19 @@ impl Gate {
     }
 
     /// Raises one account's limit until its window ends.
+    /// If the store cannot be written, nothing is added.
     pub fn top_up(&self, account: &str, amounts: &[(&str, u64)]) -> Result<(), Error> {
-        self.command(|state, now| {
-            state.require_open()?;
-            state.core.top_up(account, amounts, now).map_err(|error| state.error(error))
-        })
+        let amounts = amounts.iter().map(|&(unit, amount)| (unit.to_owned(), amount)).collect();
+        self.grant(&Grant::TopUp { account: account.to_owned(), amounts }).map(drop)
+    }
+
+    fn grant(&self, grant: &Grant) -> Result<bool, Error> {
+        let Some(store) = self.store()? else {
+            return self.command(|state, now| grant.apply(state, now));
+        };
+        let applied = store.grant(grant);
+        // Only now that the store is free again, for the callbacks that it made due.
+        self.command(|_, _| applied)
     }
 
     /// Replaces the restriction on a work item.

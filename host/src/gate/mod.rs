@@ -10,7 +10,7 @@ mod seal;
 mod watch;
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
@@ -32,6 +32,7 @@ use crate::fork;
 use crate::heap::Heap;
 use crate::policy::Policy;
 use crate::request::OwnedRequest;
+use crate::store::{Keeping, Opened, Store, StoreOptions};
 use crate::target::Target;
 
 pub(crate) type Memory = Heap<Notices>;
@@ -51,13 +52,21 @@ pub struct Options {
     pub max_tickets: usize,
     /// The most open holds. If omitted, `max_tickets`, and at least 1,024.
     pub max_holds: Option<usize>,
+    /// Where the record, stops, spend and principals outlive the process.
+    pub store: Option<StoreOptions>,
     /// Makes it a test gate.
     pub testing: Option<Testing>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { mode: Mode::ENFORCE, max_tickets: 16_384, max_holds: None, testing: None }
+        Self {
+            mode: Mode::ENFORCE,
+            max_tickets: 16_384,
+            max_holds: None,
+            store: None,
+            testing: None,
+        }
     }
 }
 
@@ -84,31 +93,36 @@ struct Shared {
     resolver: ArcSwap<Resolver<Memory>>,
     units: Box<[String]>,
     serial: u64,
-    state: OwnLines<Mutex<State>>,
+    store: OnceLock<Store>,
+    state: SharedState,
 }
+
+/// The store's writer holds this and no [`Gate`], so that the last handle's drop closes the store.
+pub(crate) type SharedState = Arc<OwnLines<Mutex<State>>>;
 
 /// Keeps the writer's stores off the cache lines that checks read.
 #[repr(align(128))]
-struct OwnLines<T>(T);
+pub(crate) struct OwnLines<T>(pub(crate) T);
 
 /// Everything behind the writer's lock. No host code runs, and none is dropped, while it is held.
 pub(crate) struct State {
     pub(crate) core: Core,
     /// The requests behind the approvals that the core knows, and a few that it has forgotten.
     pub(crate) asked: HashMap<u64, Arc<OwnedRequest>>,
-    policy_text: String,
+    pub(crate) keeping: Keeping,
+    pub(crate) policy_text: String,
     /// Each list of classes that has been in force, from the policy with that number on.
     class_names: Vec<(u32, Arc<[String]>)>,
     hooks: Arc<[Hook]>,
-    reading: Reading,
+    pub(crate) reading: Reading,
     keeper: Option<Keeper>,
     keying: Keying,
     decisions: u32,
-    closed: bool,
+    pub(crate) closed: bool,
 }
 
 impl Gate {
-    /// A gate with no principals but the policy's system ones.
+    /// A gate with the policy's system principals, and whatever its store has kept.
     pub fn new(policy: Policy, options: Options) -> Result<Self, Error> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let max_holds = options.max_holds.unwrap_or(options.max_tickets.max(1024));
@@ -123,12 +137,16 @@ impl Gate {
             Some(testing) => seed[..8].copy_from_slice(&testing.seed.to_le_bytes()),
             None => fill_at_random(&mut seed)?,
         }
-        let config = Config {
+        let mut config = Config {
             mode: options.mode,
             max_holds,
             test: options.testing.is_some(),
             ..Config::new(seed)
         };
+        let opened = options.store.map(Opened::new).transpose()?;
+        if let Some(opened) = &opened {
+            opened.configure(&mut config, options.max_tickets);
+        }
         let clock = options.testing.map_or(Clock::System, |testing| Clock::Test(testing.clock));
         let keying = Keying::new(&clock, 0)?;
         let mut reading = Reading::default();
@@ -146,7 +164,7 @@ impl Gate {
         let nameless = |place| {
             Target::new(serial, Sink::ALL[place], None, core.access(Sink::ALL[place], None))
         };
-        Ok(Self(Arc::new(Shared {
+        let gate = Self(Arc::new(Shared {
             checker: core.checker(),
             usable_in: fork::generation().into(),
             clock,
@@ -154,7 +172,9 @@ impl Gate {
             resolver: ArcSwap::from_pointee(core.resolver()),
             units: core.policy().names(Space::Unit).map(String::from).collect(),
             serial,
-            state: OwnLines(Mutex::new(State {
+            store: OnceLock::new(),
+            state: Arc::new(OwnLines(Mutex::new(State {
+                keeping: Keeping::default(),
                 asked: HashMap::default(),
                 policy_text: policy.text,
                 class_names: vec![(
@@ -168,18 +188,41 @@ impl Gate {
                 decisions: 0,
                 closed: false,
                 core,
-            })),
-        })))
+            }))),
+        }));
+        if let Some(opened) = opened {
+            let store = opened.start(Arc::clone(&gate.0.state), gate.0.clock.clone())?;
+            gate.0.store.get_or_init(|| store).take_orders(&gate)?;
+        }
+        Ok(gate)
     }
 
-    /// Revokes every ticket, charges every open hold as held, and admits nothing more.
+    /// Revokes every ticket, charges every open hold as held, and admits nothing more. Then it
+    /// writes what is left and gives up the store; if that fails, it can be called again.
     pub fn close(&self) -> Result<(), Error> {
         let forgotten = self.command(|state, now| {
             state.closed = true;
             state.core.shut_down(now);
             Ok((std::mem::take(&mut state.hooks), state.core.observer().take_listeners()))
         });
-        forgotten.map(drop)
+        drop(forgotten?);
+        self.store()?.map_or(Ok(()), |store| store.close())
+    }
+
+    /// Returns once everything that has happened is on the disk. With no store it does nothing.
+    pub fn flush(&self) -> Result<(), Error> {
+        self.store()?.map_or(Ok(()), |store| store.flush())
+    }
+
+    pub(crate) fn store(&self) -> Result<Option<&Store>, Error> {
+        drop(self.lock()?);
+        Ok(self.0.store.get())
+    }
+
+    /// For a thread that must not keep the gate alive.
+    pub(crate) fn weakly(&self) -> impl Fn() -> Option<Self> + Send + use<> {
+        let shared = Arc::downgrade(&self.0);
+        move || shared.upgrade().map(Self)
     }
 
     /// The names of the policy's units, in the order of [`Amounts`](crate::Amounts).
@@ -259,12 +302,12 @@ impl Gate {
 
 impl State {
     #[inline]
-    fn require_open(&self) -> Result<(), Error> {
+    pub(crate) fn require_open(&self) -> Result<(), Error> {
         if self.closed { Err(Error::Closed) } else { Ok(()) }
     }
 
     #[cold]
-    fn error(&self, error: workticket::Error) -> Error {
+    pub(crate) fn error(&self, error: workticket::Error) -> Error {
         Error::from_core(error, self.core.policy())
     }
 

@@ -1,10 +1,11 @@
 //! What the core reports under the lock, kept until the lock is released.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use workticket::{Code, Observer, Spender, Spending, Ticket, TicketInfo};
+use workticket::{Code, Observer, PrincipalId, Spender, Spending, Ticket, TicketInfo};
 
 use super::State;
 use super::seal::Sealed;
@@ -42,6 +43,8 @@ pub(crate) struct Notices {
     pub(crate) endings: HashMap<Ticket, TicketInfo>,
     /// The ticket whose last handle has just closed it, which spares that handle the map.
     pub(crate) just_closed: Option<TicketInfo>,
+    /// Those that the store has yet to save.
+    pub(crate) changed_principals: BTreeSet<PrincipalId>,
     pub(super) on_end: HashMap<u64, EndWatch>,
     pub(super) on_answer: HashMap<u64, Vec<Callback>>,
     pub(super) on_room: Vec<Callback>,
@@ -99,6 +102,10 @@ impl Observer for Notices {
 
     fn approval_resolved(&mut self, id: u64) {
         self.due.extend(self.on_answer.remove(&id).unwrap_or_default());
+    }
+
+    fn principal_changed(&mut self, principal: PrincipalId) {
+        self.changed_principals.insert(principal);
     }
 
     #[inline]

@@ -1,0 +1,228 @@
+//! Taking from the gate what has happened since the last write, and making a transaction of it.
+//!
+//! Events and state are taken under one hold of the gate's lock, so what is written always shows
+//! the gate at one moment. The events are not copied there, and are encoded once it is released.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::ops::Range;
+
+use foldhash::HashMap;
+use workticket::{
+    AccountId, Entry, Event, EventKind, Field, KindId, PrincipalId, Space, Table, WindowSpend,
+};
+
+use super::block::{Block, Chain};
+use super::codec::Texts;
+use super::saved::{Row, Saved, SavedHold, SavedPolicy, SavedPrincipal, SavedSpend, SavedStop};
+use crate::gate::{Core, State};
+use crate::heap::HeapTable;
+
+/// An idle gate gives back a table that a burst has grown past this many entries.
+const KEPT_ENTRIES: usize = 16_384;
+
+/// One transaction.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) blocks: Vec<Block>,
+    pub(super) rows: Vec<Row>,
+    pub(super) last_id: u64,
+}
+
+/// What the writer knows of the gate, to name its events and to see what has changed.
+pub(super) struct Mirror {
+    principals: Vec<String>,
+    kinds: Vec<String>,
+    accounts: Vec<Account>,
+    stops: BTreeMap<String, SavedStop>,
+    entries: HeapTable<Entry>,
+    taken: Range<usize>,
+}
+
+struct Account {
+    name: String,
+    parent: Option<AccountId>,
+    saved: Option<WindowSpend>,
+}
+
+impl Mirror {
+    pub(super) fn new(stops: &[SavedStop]) -> Self {
+        Self {
+            principals: Vec::new(),
+            kinds: Vec::new(),
+            accounts: Vec::new(),
+            stops: stops.iter().map(|stop| (stop.name(), stop.clone())).collect(),
+            entries: Table::with_room(0),
+            taken: 0..0,
+        }
+    }
+
+    /// The part under the gate's lock. [`encode`](Self::encode) must follow.
+    pub(super) fn take(&mut self, state: &mut State, units: &[String], utc: u64) -> Batch {
+        self.taken = state.core.record_mut().exchange(&mut self.entries, utc);
+        let mut rows = Vec::new();
+        let policy_changed = take(&mut state.keeping.policy_changed);
+        if policy_changed {
+            rows.push(Row::put(&SavedPolicy(state.policy_text.clone())));
+        }
+        if policy_changed || !self.taken.is_empty() {
+            self.learn_names(&state.core);
+            self.note_spend(&state.core, units, &mut rows);
+        }
+        for id in take(&mut state.core.observer().changed_principals) {
+            state.keeping.stops_changed |= state.core.principal(id).is_some_and(|it| it.stopped);
+            let principal = saved_principal(&state.core, id)
+                .filter(|principal| !state.keeping.unrestored.contains_key(&principal.id));
+            rows.extend(principal.as_ref().map(Row::put));
+        }
+        if take(&mut state.keeping.stops_changed) {
+            self.note_stops(&state.core, &mut rows);
+        }
+        Batch { blocks: Vec::new(), rows, last_id: state.core.last_id() }
+    }
+
+    /// Adds the events taken to `chain`, and returns how many entries they were. A hold that began
+    /// and ended among them never gets a row.
+    pub(super) fn encode(
+        &mut self,
+        chain: &mut Chain,
+        units: &[String],
+        rows: &mut Vec<Row>,
+    ) -> usize {
+        let entries = &self.entries[take(&mut self.taken)];
+        let mut open_holds = HashMap::default();
+        let mut joined: [Vec<u8>; 3] = Default::default();
+        for run in entries.chunk_by(|_, next| matches!(next, Entry::Text(_))) {
+            let [Entry::Event(event), fragments @ ..] = run else { continue };
+            let mut texts = self.names_in(event);
+            if !fragments.is_empty() {
+                [texts.name, texts.work_item, texts.detail] = join(fragments, &mut joined);
+            }
+            chain.push(event, &texts);
+            match event.what {
+                EventKind::Held => _ = open_holds.insert(event.related, event),
+                EventKind::Settled | EventKind::Released
+                    if open_holds.remove(&event.related).is_none() =>
+                {
+                    rows.push(Row::remove::<SavedHold>(event.related.to_string()));
+                }
+                _ => {}
+            }
+        }
+        rows.extend(open_holds.values().map(|held| Row::put(&self.saved_hold(held, units))));
+        let count = entries.len();
+        if count == 0 && self.entries.len() > KEPT_ENTRIES {
+            self.entries = Table::with_room(0);
+        }
+        count
+    }
+
+    #[inline]
+    fn names_in(&self, event: &Event) -> Texts<'_> {
+        Texts {
+            principal: event.principal.map_or("", |id| &self.principals[id.index()]),
+            kind: event.kind.map_or("", |id| &self.kinds[id.index()]),
+            account: event.account.map_or("", |id| &self.accounts[id.index()].name),
+            ..Texts::default()
+        }
+    }
+
+    fn learn_names(&mut self, core: &Core) {
+        while let Some(principal) = core.principal(PrincipalId::at(self.principals.len())) {
+            self.principals.push(principal.id.to_owned());
+        }
+        let kinds = self.kinds.len()..workticket::limits::KINDS;
+        self.kinds
+            .extend(kinds.map_while(|kind| core.kind_name(KindId::at(kind)).map(String::from)));
+        let accounts = core.window_spends().skip(self.accounts.len());
+        let fresh = |(name, _): (&str, _)| Account { name: name.into(), parent: None, saved: None };
+        self.accounts.extend(accounts.map(fresh));
+    }
+
+    fn note_spend(&mut self, core: &Core, units: &[String], rows: &mut Vec<Row>) {
+        for (place, (name, window)) in core.window_spends().enumerate() {
+            let account = &mut self.accounts[place];
+            account.parent = core.account_parent(AccountId::at(place));
+            if account.saved.replace(window) == Some(window) {
+                continue;
+            }
+            rows.extend(units.iter().enumerate().map(|(place, unit)| {
+                Row::put(&SavedSpend {
+                    account: name.to_owned(),
+                    unit: unit.clone(),
+                    window_ends: window.ends,
+                    spent: window.spent[place],
+                    top_up: window.top_up[place],
+                })
+            }));
+        }
+    }
+
+    fn note_stops(&mut self, core: &Core, rows: &mut Vec<Row>) {
+        let mut before = take(&mut self.stops);
+        for stop in core.stops() {
+            let marked = stop.name.into_iter().flat_map(|name| core.marked_by(name));
+            let stop = SavedStop {
+                name: stop.name.map(String::from),
+                reason: stop.reason.to_owned(),
+                since: stop.since,
+                ignores_case: stop.ignores_case,
+                marked: marked.filter_map(|id| Some(core.principal(id)?.id.to_owned())).collect(),
+            };
+            let name = stop.name();
+            if before.remove(&name).as_ref() != Some(&stop) {
+                rows.push(Row::put(&stop));
+            }
+            self.stops.insert(name, stop);
+        }
+        rows.extend(before.into_keys().map(Row::remove::<SavedStop>));
+    }
+
+    fn saved_hold(&self, held: &Event, units: &[String]) -> SavedHold {
+        let names = self.names_in(held);
+        let accounts = std::iter::successors(held.account, |id| self.accounts[id.index()].parent);
+        SavedHold {
+            id: held.related,
+            ticket: held.ticket,
+            principal: names.principal.to_owned(),
+            kind: names.kind.to_owned(),
+            sink: held.sink.map(|sink| sink.name().to_owned()),
+            accounts: accounts.map(|id| self.accounts[id.index()].name.clone()).collect(),
+            amounts: units.iter().cloned().zip(held.amounts).collect(),
+        }
+    }
+}
+
+/// The name, the work item and the detail.
+fn join<'a>(fragments: &[Entry], joined: &'a mut [Vec<u8>; 3]) -> [&'a str; 3] {
+    joined.iter_mut().for_each(Vec::clear);
+    for entry in fragments {
+        if let Entry::Text(fragment) = entry {
+            let place = match fragment.field {
+                Field::Name => 0,
+                Field::WorkItem => 1,
+                Field::Detail => 2,
+            };
+            joined[place].extend_from_slice(fragment.bytes());
+        }
+    }
+    joined.each_ref().map(|text| str::from_utf8(text).unwrap_or_default())
+}
+
+/// `None` for a system principal, which is the policy's to declare.
+fn saved_principal(core: &Core, id: PrincipalId) -> Option<SavedPrincipal> {
+    let principal = core.principal(id)?;
+    let name = |space, place| core.policy().names(space).nth(place).map(String::from);
+    let classes = core.policy().names(Space::Class).enumerate();
+    let grants = classes.filter(|&(place, _)| principal.grants.has(place));
+    Some(SavedPrincipal {
+        id: principal.id.to_owned(),
+        rank: name(Space::Rank, principal.rank?)?,
+        state: principal.state.to_owned(),
+        callsign: principal.callsign.map(String::from),
+        aliases: core.aliases(id).map(String::from).collect(),
+        grants: grants.map(|(_, class)| class.to_owned()).collect(),
+        clearance: principal.clearance.and_then(|place| name(Space::Clearance, place)),
+        account: principal.account.and_then(|id| core.account_name(id)).map(String::from),
+    })
+}

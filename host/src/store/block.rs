@@ -1,0 +1,198 @@
+//! Blocks: runs of events, each one row of the database and one link of the chain.
+
+use std::fmt;
+use std::mem::take;
+use std::ops::ControlFlow;
+use std::str::FromStr;
+
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Row, params};
+use serde::{Deserialize, Serialize};
+use workticket::Event;
+
+use super::StoredEvent;
+use super::codec::{Decoder, Encoder, Texts};
+use super::error::Fault;
+use crate::error::Error;
+
+const MOST_EVENTS: u64 = 4096;
+const MOST_BYTES: usize = 64 << 10;
+/// About what a row takes beside its events.
+pub(super) const ROW_BYTES: u64 = 128;
+
+/// A place in the chain, written `NUMBER:HASH`. Kept elsewhere and given back to
+/// [`Reader::verify`](super::Reader::verify), it vouches for every event up to there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Head {
+    /// The number of the last event before it, or 0.
+    pub seq: u64,
+    /// The chain's link there.
+    pub hash: [u8; 32],
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.seq, hex::encode(self.hash))
+    }
+}
+
+impl FromStr for Head {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = |(seq, hash): (&str, &str)| {
+            let seq = seq.parse::<i64>().ok()?.try_into().ok()?;
+            Some(Self { seq, hash: hex::FromHex::from_hex(hash).ok()? })
+        };
+        (text.trim().split_once(':').and_then(parse))
+            .ok_or_else(|| Error::invalid("a head is a number, a colon and 64 hexadecimal digits"))
+    }
+}
+
+impl From<Head> for String {
+    fn from(head: Head) -> Self {
+        head.to_string()
+    }
+}
+
+impl TryFrom<String> for Head {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Block {
+    pub(super) first: u64,
+    pub(super) count: u64,
+    earliest: u64,
+    latest: u64,
+    highest_id: u64,
+    /// A JSON list.
+    units: String,
+    events: Vec<u8>,
+    pub(super) hash: [u8; 32],
+}
+
+/// SQLite's integers are signed.
+pub(super) fn signed(number: u64) -> u64 {
+    number.min(i64::MAX as u64)
+}
+
+impl Block {
+    pub(super) const COLUMNS: &str =
+        "first, count, earliest, latest, highest_id, units, events, hash";
+
+    /// A value of the wrong type reads as nothing, so that the chain fails at this very block.
+    pub(super) fn from_row(row: &Row) -> rusqlite::Result<Self> {
+        let number = |column| row.get::<_, u64>(column).unwrap_or(u64::MAX);
+        let bytes = |column| match row.get_ref(column) {
+            Ok(ValueRef::Blob(bytes) | ValueRef::Text(bytes)) => bytes,
+            _ => &[],
+        };
+        Ok(Self {
+            first: row.get(0)?,
+            count: row.get(1).unwrap_or(0),
+            earliest: number(2),
+            latest: number(3),
+            highest_id: number(4),
+            units: String::from_utf8_lossy(bytes(5)).into_owned(),
+            events: bytes(6).to_vec(),
+            hash: bytes(7).try_into().unwrap_or_default(),
+        })
+    }
+
+    pub(super) fn insert(&self, database: &Connection) -> Result<(), Fault> {
+        let Self { first, count, earliest, latest, highest_id, units, events, hash } = self;
+        database
+            .prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
+            .execute(params![first, count, earliest, latest, highest_id, units, events, hash])?;
+        Ok(())
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.events.len() as u64 + ROW_BYTES
+    }
+
+    pub(super) fn head(&self) -> Head {
+        Head { seq: (self.first + self.count).saturating_sub(1), hash: self.hash }
+    }
+
+    pub(super) fn link(&self, previous: &Head) -> [u8; 32] {
+        let numbers = [self.first, self.count, self.earliest, self.latest, self.highest_id];
+        let numbers = numbers.map(u64::to_le_bytes);
+        let parts = [numbers.as_flattened(), self.units.as_bytes(), &self.events];
+        workticket::link(&previous.hash, &parts)
+    }
+
+    /// The error is the number of the first event that is not as it was written.
+    #[inline]
+    pub(super) fn read(
+        &self,
+        mut visit: impl FnMut(&StoredEvent) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>, u64> {
+        let units: Vec<String> = serde_json::from_str(&self.units).map_err(|_| self.first)?;
+        let mut decoder = Decoder::new(&self.events, &units);
+        for seq in self.first..self.first + self.count {
+            if visit(&decoder.next(seq).ok_or(seq)?).is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        if decoder.is_done() { Ok(ControlFlow::Continue(())) } else { Err(self.first + self.count) }
+    }
+}
+
+/// Turns events into the blocks that follow a head.
+pub(super) struct Chain<'a> {
+    head: Head,
+    units: &'a [String],
+    sealed: Vec<Block>,
+    open: Block,
+    encoder: Encoder,
+}
+
+impl<'a> Chain<'a> {
+    pub(super) fn after(head: Head, units: &'a [String]) -> Self {
+        let (open, encoder) = Default::default();
+        Self { head, units, sealed: Vec::new(), open, encoder }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, event: &Event, texts: &Texts) {
+        let block = &mut self.open;
+        block.earliest = if block.count == 0 { event.at } else { block.earliest.min(event.at) };
+        block.latest = block.latest.max(event.at);
+        block.highest_id = block.highest_id.max(event.ticket).max(event.related);
+        block.count += 1;
+        self.encoder.push(self.head.seq + block.count, event, texts);
+        if block.count == MOST_EVENTS || self.encoder.bytes.len() >= MOST_BYTES {
+            self.seal();
+        }
+    }
+
+    pub(super) fn finish(mut self) -> Vec<Block> {
+        if self.open.count > 0 {
+            self.seal();
+        }
+        self.sealed
+    }
+
+    fn seal(&mut self) {
+        let open = take(&mut self.open);
+        let mut block = Block {
+            first: self.head.seq + 1,
+            earliest: signed(open.earliest),
+            latest: signed(open.latest),
+            highest_id: signed(open.highest_id),
+            units: serde_json::Value::from(self.units).to_string(),
+            events: take(&mut self.encoder).bytes,
+            ..open
+        };
+        block.hash = block.link(&self.head);
+        self.head = block.head();
+        self.sealed.push(block);
+    }
+}

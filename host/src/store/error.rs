@@ -1,0 +1,124 @@
+//! What can go wrong with a store.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use rusqlite::ErrorCode;
+
+/// Why a store could not be opened, read or written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreError {
+    kind: StoreErrorKind,
+    directory: PathBuf,
+    message: String,
+}
+
+/// The sorts of [`StoreError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// There is no store in the directory.
+    Missing,
+    /// Another gate owns it.
+    InUse,
+    /// A later version of this library wrote it.
+    Newer,
+    /// It is not as it was written.
+    Damaged,
+    /// The disk is full or read-only, or failed, or another program has locked the database.
+    Unavailable,
+}
+
+impl StoreErrorKind {
+    /// How Python and JSON spell it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Missing => "missing",
+            Self::InUse => "in_use",
+            Self::Newer => "newer",
+            Self::Damaged => "damaged",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}
+
+impl StoreError {
+    /// Its sort.
+    pub fn kind(&self) -> StoreErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn adding(self, consequence: &str) -> Self {
+        Self { message: format!("{}; {consequence}", self.message), ..self }
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "store {}: {}", self.directory.display(), self.message)
+    }
+}
+
+impl std::error::Error for StoreError {}
+
+/// A [`StoreError`] that has yet to be told its directory.
+#[derive(Debug)]
+pub(super) struct Fault(pub(super) StoreErrorKind, pub(super) String);
+
+impl Fault {
+    pub(super) fn missing() -> Self {
+        let message = "there is no store here; a gate makes one when it is given this directory";
+        Self(StoreErrorKind::Missing, message.into())
+    }
+
+    pub(super) fn damaged(how: impl fmt::Display) -> Self {
+        let message = format!(
+            "it is damaged ({how}); restore it from a backup, or move the directory aside to start \
+             with no stops and no spend"
+        );
+        Self(StoreErrorKind::Damaged, message)
+    }
+
+    pub(super) fn at(self, directory: &Path) -> StoreError {
+        StoreError { kind: self.0, directory: directory.to_owned(), message: self.1 }
+    }
+}
+
+/// Runs `work`, and names the directory in its fault.
+pub(super) fn within<T>(
+    directory: &Path,
+    work: impl FnOnce() -> Result<T, Fault>,
+) -> Result<T, StoreError> {
+    work().map_err(|fault| fault.at(directory))
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self(StoreErrorKind::Unavailable, format!("it cannot be used: {error}"))
+    }
+}
+
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        Self::damaged(format_args!("its saved state does not parse: {error}"))
+    }
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        let advice = match error.sqlite_error_code() {
+            // The statements are fixed, so an error in one means that the tables have changed.
+            None
+            | Some(
+                ErrorCode::DatabaseCorrupt
+                | ErrorCode::NotADatabase
+                | ErrorCode::ConstraintViolation
+                | ErrorCode::Unknown,
+            ) => return Self::damaged(error),
+            Some(ErrorCode::DatabaseBusy) => "end the other program's transaction on it",
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "check the disk's free space",
+            Some(_) => "check the permissions of the directory and its files",
+        };
+        Self(StoreErrorKind::Unavailable, format!("{error}; {advice}"))
+    }
+}

@@ -1,0 +1,104 @@
+//! The store: a directory in which a gate's record, stops, spend and principals outlive it.
+//!
+//! One gate owns a store, through [`Options::store`](crate::Options::store). Any number of
+//! [`Reader`]s, in any process, read it meanwhile, and [`send`] leaves the owner an order.
+//! `docs/record.md` has the format.
+//!
+//! ```
+//! use std::ops::ControlFlow;
+//! use workticket_host::store::{Cursor, Filter, Reader, StoreOptions};
+//! use workticket_host::{EventKind, Gate, Options, Policy};
+//!
+//! # fn main() -> Result<(), workticket_host::Error> {
+//! # let directory = tempfile::tempdir().unwrap();
+//! let store = Some(StoreOptions::new(directory.path()));
+//! let gate = Gate::new(Policy::embedded(), Options { store, ..Options::default() })?;
+//! gate.stop(Some("scout"), "looping")?;
+//!
+//! let reader = Reader::open(directory.path())?;
+//! let mut stops = Cursor::new(Filter { events: vec![EventKind::Stopped], ..Filter::default() });
+//! let mut reasons = Vec::new();
+//! reader.scan(&mut stops, |event| {
+//!     reasons.extend(event.detail.map(String::from));
+//!     ControlFlow::Continue(())
+//! })?;
+//! assert_eq!(reasons, ["looping"]);
+//! # Ok(()) }
+//! ```
+
+mod batch;
+mod block;
+mod codec;
+mod database;
+mod error;
+mod event;
+mod filter;
+mod locks;
+mod orders;
+mod outcomes;
+mod owner;
+mod reader;
+mod restore;
+mod retention;
+mod saved;
+mod verify;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use block::Head;
+pub use error::{StoreError, StoreErrorKind};
+pub use event::StoredEvent;
+pub use filter::{Cursor, Filter};
+pub use orders::{OperatorKey, Order, Reply, send, waiting_stops};
+pub use outcomes::RecordedOutcome;
+pub use owner::close_all;
+pub(crate) use owner::{Opened, Store};
+pub use reader::Reader;
+pub(crate) use restore::Keeping;
+pub(crate) use saved::Grant;
+pub use saved::Owner;
+pub use verify::{Damage, Verdict};
+
+/// Where a gate keeps its store, and on what terms.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoreOptions {
+    /// The store's own directory, which is made if it is missing.
+    pub directory: PathBuf,
+    /// What lifts, approvals and top-ups must be signed with. With none, those orders are refused.
+    pub operator_key: Option<OperatorKey>,
+    /// Events older than this are removed. At least a second.
+    pub max_age: Option<Duration>,
+    /// The oldest events are removed once all of them take more than this. At least 1 MiB.
+    pub max_bytes: Option<u64>,
+}
+
+impl StoreOptions {
+    /// A store that keeps every event and takes no signed order.
+    pub fn new(directory: impl Into<PathBuf>) -> Self {
+        Self { directory: directory.into(), operator_key: None, max_age: None, max_bytes: None }
+    }
+}
+
+/// How a gate's store is doing.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct StoreStatus {
+    /// Its directory.
+    pub directory: String,
+    /// The last event written.
+    pub head: Head,
+    /// Why the last write failed. Until one succeeds, new work is denied.
+    pub failure: Option<String>,
+    /// Saved principals that do no work, because the policy lacks something that they had.
+    pub unrestored: Vec<String>,
+}
+
+impl StoreStatus {
+    fn new(directory: &Path, head: Head) -> Self {
+        let directory = directory.display().to_string();
+        Self { directory, head, failure: None, unrestored: Vec::new() }
+    }
+}

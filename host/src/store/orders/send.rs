@@ -1,0 +1,101 @@
+//! The operator's side: leaving an order, and waiting for what came of it.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use serde_json::json;
+use workticket::limits::{DETAIL_BYTES, NAME_BYTES};
+
+use super::{
+    Letter, MOST_BYTES, ORDERS, OperatorKey, Order, Reply, bare_stop, make_directories, order_path,
+    publish, random_hex, read, reply_path, wall_clock,
+};
+use crate::error::Error;
+use crate::store::error::{Fault, within};
+use crate::store::{Reader, database, locks};
+
+const POLL: Duration = Duration::from_millis(1);
+const POLLS_BETWEEN_OWNER_CHECKS: u32 = 50;
+/// However long its sender waits, a signed order that was held back is soon worth nothing.
+const LONGEST_LIFE: Duration = Duration::from_secs(60);
+
+/// Leaves an order in the store at `directory`, and waits up to `timeout` for its owner to act.
+pub fn send(
+    directory: &Path,
+    order: &Order,
+    key: Option<&OperatorKey>,
+    timeout: Duration,
+) -> Result<Reply, Error> {
+    let mut order = order.clone();
+    if let Order::Stop { name, reason } = &mut order {
+        if name.as_ref().is_some_and(|name| name.is_empty() || name.len() > NAME_BYTES) {
+            return Err(Error::invalid(format!("a name has from 1 to {NAME_BYTES} bytes")));
+        }
+        reason.truncate(reason.floor_char_boundary(DETAIL_BYTES));
+    }
+    let is_stop = matches!(order, Order::Stop { .. });
+    let is_owned = within(directory, || {
+        if !directory.join(ORDERS).try_exists()? && !directory.join(database::FILE).try_exists()? {
+            return Err(Fault::missing());
+        }
+        Ok(locks::is_owned(directory)?)
+    })?;
+    if !is_owned && !is_stop {
+        return Ok(Reply::NoOwner);
+    }
+
+    let now = wall_clock();
+    let file = format!("{now:020}-{}", random_hex::<8>().map_err(Error::System)?);
+    let letter = Letter { file, expires: now + timeout.min(LONGEST_LIFE).as_nanos() as u64, order };
+    let mut text = json!(letter).to_string();
+    if letter.order.gives_authority() {
+        let key = key.ok_or_else(|| Error::invalid("this order needs the operator key"))?;
+        let Some(owner) = Reader::open(directory)?.owner()? else { return Ok(Reply::NoOwner) };
+        text = format!("{text}\n{}", key.sign(&owner.run, &text));
+    }
+    if text.len() as u64 > MOST_BYTES {
+        return Err(Error::invalid(format!("an order has at most {MOST_BYTES} bytes")));
+    }
+    Ok(within(directory, || {
+        let file = leave(directory, letter, &text)?;
+        let reply = wait(directory, &file, timeout);
+        if !is_stop {
+            _ = fs::remove_file(order_path(directory, &file));
+        }
+        Ok(reply?)
+    })?)
+}
+
+/// Returns the name of its file.
+fn leave(directory: &Path, Letter { file, order, .. }: Letter, text: &str) -> io::Result<String> {
+    make_directories(directory)?;
+    let is_stop = matches!(order, Order::Stop { .. });
+    match (publish(directory, &order_path(directory, &file), text, is_stop), order) {
+        (Err(error), Order::Stop { name, .. }) => {
+            let file = bare_stop(&file, name.as_deref());
+            fs::File::create_new(order_path(directory, &file)).map(|_| file).map_err(|_| error)
+        }
+        (published, _) => published.map(|()| file),
+    }
+}
+
+fn wait(directory: &Path, file: &str, timeout: Duration) -> io::Result<Reply> {
+    let (path, started) = (reply_path(directory, file), Instant::now());
+    let mut polls = 0;
+    loop {
+        // Asked first, so that the reply of an owner that has just gone is still seen.
+        let is_gone = polls % POLLS_BETWEEN_OWNER_CHECKS == 0 && !locks::is_owned(directory)?;
+        match read(&path, u64::MAX) {
+            Ok(text) => {
+                _ = fs::remove_file(path);
+                return Ok(serde_json::from_str(&text).unwrap_or(Reply::Unreported));
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            Err(_) if is_gone => return Ok(Reply::NoOwner),
+            Err(_) if started.elapsed() >= timeout => return Ok(Reply::NoAnswer),
+            Err(_) => thread::sleep(POLL),
+        }
+        polls += 1;
+    }
+}

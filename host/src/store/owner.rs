@@ -1,0 +1,225 @@
+//! A gate's hold on its store, from opening to closing, and the thread that writes behind it.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::thread;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use rusqlite::{Connection, OptionalExtension};
+use workticket::Config;
+
+use super::block::Block;
+use super::error::{Fault, within};
+use super::locks::Ownership;
+use super::orders::{self, Inbox};
+use super::saved::{Grant, Snapshot};
+use super::writer::{Synced, Writer};
+use super::{Cursor, Filter, Head, OperatorKey, Reader, StoreOptions, database, retention};
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::events::NamedEvent;
+use crate::fork;
+use crate::gate::{Gate, SharedState};
+
+/// Entries that may wait for the writer, beside the room kept for closing events. Only those in
+/// use take memory.
+const BACKLOG: usize = 2 << 20;
+/// More ids than can be given out between two writes. After a crash they go on from beyond that.
+const ID_STRIDE: u64 = 1_000_000_000;
+/// As many as a gate with no store keeps.
+const NEWEST_EVENTS: u64 = 4096;
+
+const IDLE_PAUSE: Duration = Duration::from_millis(50);
+const BUSY_PAUSE: Duration = Duration::from_millis(2);
+const STALLED_PAUSE: Duration = Duration::from_millis(200);
+/// The entries in one write from which the gate counts as busy.
+const BUSY: usize = 4096;
+
+/// A store that this process has locked and read, for a gate that is yet to be made.
+pub(crate) struct Opened {
+    pub(super) options: StoreOptions,
+    pub(super) database: Connection,
+    pub(super) ownership: Ownership,
+    pub(super) saved: Snapshot,
+    pub(super) run: String,
+}
+
+impl Opened {
+    pub(crate) fn new(mut options: StoreOptions) -> Result<Self, Error> {
+        retention::vet(&options)?;
+        // The process may change its working directory later.
+        options.directory = std::path::absolute(&options.directory)
+            .map_err(|_| Error::invalid("the store needs the path of a directory"))?;
+        let directory = options.directory.clone();
+        Ok(within(&directory, || {
+            std::fs::create_dir_all(&directory)?;
+            let ownership = Ownership::take(&directory)?;
+            let database = database::open_to_write(&directory, ownership.is_marked()?)?;
+            let saved = Snapshot::load(&database)?;
+            require_head(&database, saved.ledger.head)?;
+            orders::make_directories(&directory)?;
+            Ok(Self { options, ownership, database, saved, run: orders::random_hex::<16>()? })
+        })?)
+    }
+
+    pub(crate) fn configure(&self, config: &mut Config, max_tickets: usize) {
+        let ledger = &self.saved.ledger;
+        config.durable = true;
+        config.ring = BACKLOG + (max_tickets + config.max_holds + config.max_approvals) / 15 * 16;
+        config.last_id = match ledger.owner {
+            Some(_) => (ledger.last_id / ID_STRIDE + 2).saturating_mul(ID_STRIDE),
+            None => ledger.last_id,
+        };
+    }
+
+    pub(crate) fn start(self, state: SharedState, clock: Clock) -> Result<Store, Error> {
+        let (directory, key) = (self.options.directory.clone(), self.options.operator_key.clone());
+        let run = self.run.clone();
+        let writer = Mutex::new(Some(Writer::start(self, state, clock)?));
+        let shared =
+            Arc::new(SharedWriter { writer, is_open: true.into(), generation: fork::generation() });
+        let store = Store { shared, directory, key, run };
+        let weak = Arc::downgrade(&store.shared);
+        OPEN.rcu(|open| {
+            let open = open.iter().filter(|other| other.strong_count() > 0);
+            open.chain([&weak]).cloned().collect::<Vec<_>>()
+        });
+        let thread = thread::Builder::new().name("workticket-writer".into());
+        thread.spawn(move || write_behind(&weak)).map_err(Error::System)?;
+        Ok(store)
+    }
+}
+
+/// Only the last block is looked at, so that starting takes no longer with a long history.
+fn require_head(database: &Connection, head: Head) -> Result<(), Fault> {
+    let query = format!("SELECT {} FROM blocks ORDER BY first DESC LIMIT 1", Block::COLUMNS);
+    let last = database.query_row(&query, [], Block::from_row).optional()?;
+    if last.as_ref().map(Block::head).unwrap_or_default() == head {
+        return Ok(());
+    }
+    Err(Fault::damaged(format_args!("its events do not end at number {}", head.seq)))
+}
+
+/// Without a lock, which a forked child might find held.
+static OPEN: LazyLock<ArcSwap<Vec<Weak<SharedWriter>>>> = LazyLock::new(ArcSwap::default);
+
+/// Closes every gate of this process that has a store, and runs no callback. It is for a process
+/// that is about to exit without dropping its gates.
+pub fn close_all() {
+    OPEN.load().iter().filter_map(Weak::upgrade).for_each(|shared| shared.abandon());
+}
+
+struct SharedWriter {
+    /// `None` once the store is closed.
+    writer: Mutex<Option<Writer>>,
+    /// The same, for a thread that must not wait for the writer.
+    is_open: AtomicBool,
+    generation: u32,
+}
+
+impl SharedWriter {
+    fn with<T>(&self, work: impl FnOnce(&mut Writer) -> Result<T, Error>) -> Result<T, Error> {
+        work(self.writer.lock().map_err(|_| Error::Broken)?.as_mut().ok_or(Error::Closed)?)
+    }
+
+    /// Gives up the store even if it cannot be closed, which its next owner takes for a crash.
+    fn abandon(self: &Arc<Self>) {
+        if self.generation != fork::generation() {
+            // The connection is the parent's, and closing it here would act on the parent's files.
+            return std::mem::forget(Arc::clone(self));
+        }
+        self.is_open.store(false, SeqCst);
+        if let Ok(mut writer) = self.writer.lock() {
+            _ = writer.take().map(|mut writer| writer.close());
+        }
+    }
+}
+
+fn write_behind(shared: &Weak<SharedWriter>) {
+    let round = |writer: &mut Writer| {
+        let written = writer.write(Synced::Soon).and_then(|entries| Ok((entries, writer.prune()?)));
+        Ok(match written {
+            Ok((entries, pruned)) if entries >= BUSY || pruned => BUSY_PAUSE,
+            Ok(_) => IDLE_PAUSE,
+            Err(_) => STALLED_PAUSE,
+        })
+    };
+    let mut pause = Some(BUSY_PAUSE);
+    while let Some(duration) = pause {
+        thread::sleep(duration);
+        pause = shared.upgrade().and_then(|shared| shared.with(round).ok());
+    }
+}
+
+/// Dropping it closes the store.
+pub(crate) struct Store {
+    shared: Arc<SharedWriter>,
+    directory: PathBuf,
+    key: Option<OperatorKey>,
+    run: String,
+}
+
+impl Store {
+    /// Applies the orders that are waiting, and then those that come.
+    pub(crate) fn take_orders(&self, gate: &Gate) -> Result<(), Error> {
+        let shared = Arc::downgrade(&self.shared);
+        let is_open = move || shared.upgrade().is_some_and(|shared| shared.is_open.load(SeqCst));
+        Inbox::start(gate, &self.directory, self.key.clone(), self.run.clone(), is_open)
+    }
+
+    pub(crate) fn flush(&self) -> Result<(), Error> {
+        match self.shared.with(|writer| writer.write(Synced::Now)) {
+            Ok(_) | Err(Error::Closed) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn grant(&self, grant: &Grant) -> Result<bool, Error> {
+        self.with_writer(|writer| writer.grant(grant))
+    }
+
+    /// For a change that is made only if it can be written.
+    pub(super) fn with_writer<T>(
+        &self,
+        change: impl FnOnce(&mut Writer) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.shared.with(change).map_err(|error| match error {
+            Error::Store(error) => error.adding("nothing was changed").into(),
+            error => error,
+        })
+    }
+
+    pub(crate) fn close(&self) -> Result<(), Error> {
+        let mut writer = self.shared.writer.lock().map_err(|_| Error::Broken)?;
+        writer.as_mut().map_or(Ok(()), Writer::close)?;
+        self.shared.is_open.store(false, SeqCst);
+        *writer = None;
+        Ok(())
+    }
+
+    /// Reads what is on the disk, after trying to bring that up to date.
+    pub(super) fn reader(&self) -> Result<Reader, Error> {
+        _ = self.shared.with(|writer| writer.write(Synced::Soon));
+        Ok(Reader::open(&self.directory)?)
+    }
+
+    pub(crate) fn newest_events(&self, after: u64) -> Result<Vec<NamedEvent>, Error> {
+        let reader = self.reader()?;
+        let after = after.max(reader.head()?.seq.saturating_sub(NEWEST_EVENTS));
+        let mut events = Vec::new();
+        reader.scan(&mut Cursor::new(Filter { after, ..Filter::default() }), |event| {
+            events.push(event.into());
+            ControlFlow::Continue(())
+        })?;
+        Ok(events)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.shared.abandon();
+    }
+}

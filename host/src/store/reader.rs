@@ -1,0 +1,176 @@
+//! Reading a store, whether or not a gate owns it.
+
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, Params};
+
+use super::block::{Block, signed};
+use super::error::{Fault, within};
+use super::saved::{Ledger, Saved, SavedPolicy, Snapshot};
+use super::{
+    Cursor, Head, Order, Owner, StoreError, StoreErrorKind, StoreStatus, StoredEvent, database,
+    locks, waiting_stops,
+};
+use crate::error::Error;
+use crate::fork;
+use crate::gate::{Gate, Options};
+use crate::policy::Policy;
+
+/// Each transaction reads only this many blocks, because the owner's log grows while one is open.
+const BLOCKS_AT_ONCE: usize = 64;
+
+/// A read-only view of a store. It never holds up the owner.
+pub struct Reader {
+    pub(super) database: Database,
+    directory: PathBuf,
+}
+
+/// A connection that a forked child neither uses nor closes.
+pub(super) struct Database {
+    connection: Option<Connection>,
+    generation: u32,
+}
+
+impl Database {
+    pub(super) fn get(&self) -> Result<&Connection, Fault> {
+        (self.connection.as_ref())
+            .filter(|_| self.generation == fork::generation())
+            .ok_or_else(locks::inherited)
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        if self.generation != fork::generation() {
+            std::mem::forget(self.connection.take());
+        }
+    }
+}
+
+impl Reader {
+    /// Opens the store in `directory`.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let directory = directory.as_ref();
+        within(directory, || {
+            fork::watch()?;
+            let connection = Some(database::open_to_read(directory)?);
+            let database = Database { connection, generation: fork::generation() };
+            Ok(Self { database, directory: std::path::absolute(directory)? })
+        })
+    }
+
+    /// The store's directory.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The end of the chain.
+    pub fn head(&self) -> Result<Head, StoreError> {
+        Ok(self.ledger()?.head)
+    }
+
+    /// The place just before the oldest event that retention has left.
+    pub fn base(&self) -> Result<Head, StoreError> {
+        Ok(self.ledger()?.base)
+    }
+
+    /// The process that owns the store, if one is running.
+    pub fn owner(&self) -> Result<Option<Owner>, StoreError> {
+        let is_owned = within(&self.directory, || Ok(locks::is_owned(&self.directory)?))?;
+        Ok(self.ledger()?.owner.filter(|_| is_owned))
+    }
+
+    /// Shows `visit` the events that `cursor` has yet to pass, oldest first, up to the head as it
+    /// stands now or until `visit` breaks. Its memory does not grow with the store.
+    ///
+    /// It fails at an event whose checksum is wrong, and leaves the chain to
+    /// [`verify`](Self::verify). Events that retention has removed are skipped.
+    pub fn scan(
+        &self,
+        cursor: &mut Cursor,
+        mut visit: impl FnMut(&StoredEvent) -> ControlFlow<()>,
+    ) -> Result<(), StoreError> {
+        let end = self.head()?.seq;
+        let filter = &cursor.filter;
+        let since = signed(filter.since.filter(|_| filter.tree.is_none()).unwrap_or(0));
+        let (until, root) = (signed(filter.until.unwrap_or(u64::MAX)), filter.tree.unwrap_or(0));
+        let wanted = "first >= (SELECT coalesce(max(first), 0) FROM blocks WHERE first <= ?1 + 1)
+            AND first + count - 1 > ?1 AND first <= ?2
+            AND latest >= ?3 AND earliest <= ?4 AND highest_id >= ?5";
+        while cursor.position < end {
+            let blocks = self.blocks(wanted, [cursor.position, end, since, until, signed(root)])?;
+            for block in &blocks {
+                let read = block.read(|event| {
+                    if cursor.pass(event) { visit(event) } else { ControlFlow::Continue(()) }
+                });
+                if read.map_err(|seq| self.unreadable(seq))?.is_break() {
+                    return Ok(());
+                }
+            }
+            if blocks.len() < BLOCKS_AT_ONCE {
+                cursor.position = cursor.position.max(end);
+            }
+        }
+        Ok(())
+    }
+
+    /// A gate in memory, as the next owner would start: with the saved principals, spend and stops,
+    /// and those that wait as orders. Nothing done to it reaches the store. With no `policy`, it has
+    /// the one that was last in force.
+    pub fn replica(&self, policy: Option<Policy>) -> Result<Gate, Error> {
+        let saved = within(&self.directory, || Snapshot::load(self.database.get()?))?;
+        let policy = match policy {
+            Some(policy) => policy,
+            None => Policy::parse(
+                &within(&self.directory, || SavedPolicy::only(self.database.get()?))?.0,
+            )?,
+        };
+        let gate = Gate::new(policy, Options::default())?;
+        gate.command(|state, now| {
+            state.restore(&saved, now).map_err(|fault| fault.at(&self.directory))?;
+            if let Some(intent) = &saved.ledger.intent {
+                state.carry_out(intent, &saved, now);
+            }
+            state.keeping.status = Some(StoreStatus::new(&self.directory, saved.ledger.head));
+            Ok(())
+        })?;
+        for order in waiting_stops(&self.directory) {
+            if let Order::Stop { name, reason } = order {
+                gate.stop(name.as_deref(), &reason)?;
+            }
+        }
+        Ok(gate)
+    }
+
+    pub(super) fn ledger(&self) -> Result<Ledger, StoreError> {
+        within(&self.directory, || Ledger::only(self.database.get()?))
+    }
+
+    /// The first few that meet an SQL condition.
+    pub(super) fn blocks(
+        &self,
+        wanted: &str,
+        values: impl Params,
+    ) -> Result<Vec<Block>, StoreError> {
+        let columns = Block::COLUMNS;
+        let query = format!(
+            "SELECT {columns} FROM blocks WHERE {wanted} ORDER BY first LIMIT {BLOCKS_AT_ONCE}"
+        );
+        within(&self.directory, || {
+            let mut query = self.database.get()?.prepare_cached(&query)?;
+            Ok(query.query_map(values, Block::from_row)?.collect::<Result<_, _>>()?)
+        })
+    }
+
+    fn unreadable(&self, seq: u64) -> StoreError {
+        let message = format!("event {seq} is not as it was written; verify the store");
+        Fault(StoreErrorKind::Damaged, message).at(&self.directory)
+    }
+}
+
+impl std::fmt::Debug for Reader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Reader").field("directory", &self.directory).finish_non_exhaustive()
+    }
+}

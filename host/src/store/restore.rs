@@ -1,0 +1,174 @@
+//! Giving a new gate what the store has kept, under a policy that may have changed since.
+//!
+//! What the policy no longer declares is set aside, never dropped: it gives no authority, and
+//! comes back with its declaration.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use workticket::{Enrollment, Now, PrincipalId, Space, StopInfo, WindowSpend};
+
+use super::StoreStatus;
+use super::error::Fault;
+use super::saved::{Grant, SavedHold, SavedPrincipal, SavedSpend, Snapshot};
+use crate::error::Error;
+use crate::gate::State;
+
+/// The lifecycle state of a principal that is set aside. Its names and its stops stay in the core.
+const UNRESTORED: &str = "(unrestored)";
+
+/// The store's share of the gate's state.
+#[derive(Default)]
+pub(crate) struct Keeping {
+    pub(crate) stops_changed: bool,
+    pub(super) policy_changed: bool,
+    pub(super) status: Option<StoreStatus>,
+    pub(super) unrestored: BTreeMap<String, SavedPrincipal>,
+    /// By account, then unit.
+    pub(super) unclaimed_spend: BTreeMap<String, BTreeMap<String, SavedSpend>>,
+}
+
+impl Keeping {
+    pub(crate) fn status(&self) -> Option<StoreStatus> {
+        let unrestored = self.unrestored.keys().cloned().collect();
+        Some(StoreStatus { unrestored, ..self.status.clone()? })
+    }
+}
+
+impl State {
+    /// Charges the saved holds too, and returns the rows of spend to write if there were any.
+    pub(super) fn restore(&mut self, saved: &Snapshot, now: Now) -> Result<Vec<SavedSpend>, Fault> {
+        for principal in &saved.principals {
+            self.restore_principal(principal, now).map_err(Fault::damaged)?;
+        }
+        self.core.observer().changed_principals.clear();
+        for stop in &saved.stops {
+            let info = StopInfo {
+                name: stop.name.as_deref(),
+                reason: &stop.reason,
+                since: stop.since,
+                ignores_case: stop.ignores_case,
+            };
+            self.core.restore_stop(&info, &borrowed(&stop.marked));
+        }
+        for spend in &saved.spends {
+            let account = self.keeping.unclaimed_spend.entry(spend.account.clone()).or_default();
+            account.insert(spend.unit.clone(), spend.clone());
+        }
+        saved.holds.iter().for_each(|hold| self.charge_saved(hold, now));
+        let charged = self.keeping.unclaimed_spend.values().flat_map(BTreeMap::values).cloned();
+        let charged = if saved.holds.is_empty() { Vec::new() } else { charged.collect() };
+        self.claim_spend(now);
+        Ok(charged)
+    }
+
+    /// Makes the change that the last owner had written and may not have made.
+    pub(super) fn carry_out(&mut self, (grant, at): &(Grant, u64), saved: &Snapshot, now: Now) {
+        let window_has_turned = matches!(grant, Grant::TopUp { account, .. } if saved.spends.iter().any(
+            |spend| spend.account == *account && (*at..=now.utc).contains(&spend.window_ends)
+        ));
+        if !window_has_turned {
+            // It fails only where it would have failed then, or names what the policy has dropped.
+            _ = grant.apply(self, now);
+        }
+    }
+
+    pub(crate) fn restore_after_reload(&mut self, now: Now) {
+        self.keeping.policy_changed = true;
+        self.claim_spend(now);
+        for saved in take(&mut self.keeping.unrestored).into_values() {
+            if self.enroll_over(&saved, &Enrollment::default(), now).is_err() {
+                self.keeping.unrestored.insert(saved.id.clone(), saved);
+            }
+        }
+        // A reload takes away the grants whose classes it drops.
+        let everyone = (0..).map(PrincipalId::at);
+        let everyone: Vec<_> =
+            everyone.take_while(|&id| self.core.principal(id).is_some()).collect();
+        self.core.observer().changed_principals.extend(everyone);
+    }
+
+    pub(crate) fn enroll(&mut self, id: &str, change: &Enrollment, now: Now) -> Result<(), Error> {
+        let Some(saved) = self.keeping.unrestored.get(id).cloned() else {
+            return self.core.enroll(id, change, now).map(drop).map_err(|error| self.error(error));
+        };
+        self.enroll_over(&saved, change, now).map_err(|error| {
+            Error::invalid(format!("{id:?} was saved under another policy: {error}"))
+        })?;
+        self.keeping.unrestored.remove(id);
+        Ok(())
+    }
+
+    fn restore_principal(&mut self, saved: &SavedPrincipal, now: Now) -> Result<(), Error> {
+        if self.enroll_over(saved, &Enrollment::default(), now).is_ok() {
+            return Ok(());
+        }
+        let idle = SavedPrincipal {
+            rank: self.core.policy().names(Space::Rank).next().unwrap_or_default().to_owned(),
+            state: UNRESTORED.into(),
+            grants: Vec::new(),
+            clearance: None,
+            account: None,
+            ..saved.clone()
+        };
+        self.keeping.unrestored.insert(saved.id.clone(), saved.clone());
+        self.enroll_over(&idle, &Enrollment::default(), now)
+    }
+
+    fn enroll_over(
+        &mut self,
+        saved: &SavedPrincipal,
+        change: &Enrollment,
+        now: Now,
+    ) -> Result<(), Error> {
+        let (aliases, mut grants) = (borrowed(&saved.aliases), borrowed(&saved.grants));
+        grants.retain(|grant| self.core.policy().names(Space::Class).any(|class| class == *grant));
+        let whole = Enrollment {
+            rank: change.rank.or(Some(&saved.rank)),
+            state: change.state.or(Some(&saved.state)),
+            callsign: change.callsign.or(saved.callsign.as_deref()),
+            aliases: change.aliases.or(Some(&aliases)),
+            grants: change.grants.or(Some(&grants)),
+            clearance: change.clearance.or(saved.clearance.as_deref()),
+            account: change.account.or(saved.account.as_deref()),
+        };
+        self.core.enroll(&saved.id, &whole, now).map(drop).map_err(|error| self.error(error))
+    }
+
+    /// A hold carries into the next window, so it is charged to the one that is current.
+    fn charge_saved(&mut self, hold: &SavedHold, now: Now) {
+        for account in &hold.accounts {
+            let current = self.core.window_spends().find(|(name, _)| name == account);
+            let window_ends = current.map_or(u64::MAX, |(_, window)| window.ends);
+            let units = self.keeping.unclaimed_spend.entry(account.clone()).or_default();
+            for (unit, &amount) in &hold.amounts {
+                let (account, unit) = (account.clone(), unit.clone());
+                let fresh = SavedSpend { account, unit, window_ends, spent: 0, top_up: 0 };
+                let spend = units.entry(fresh.unit.clone()).or_insert_with(|| fresh.clone());
+                if spend.window_ends <= now.utc {
+                    *spend = fresh;
+                }
+                spend.spent = spend.spent.saturating_add(amount);
+            }
+        }
+    }
+
+    /// Hands the core the saved spend of each account that has been declared since the last call.
+    fn claim_spend(&mut self, now: Now) {
+        let units: Vec<_> = self.core.policy().names(Space::Unit).map(String::from).collect();
+        self.keeping.unclaimed_spend.retain(|account, saved| {
+            let mut window = WindowSpend::default();
+            for (place, unit) in units.iter().enumerate() {
+                if let Some(spend) = saved.get(unit).filter(|spend| spend.window_ends > now.utc) {
+                    window.ends = window.ends.max(spend.window_ends);
+                    (window.spent[place], window.top_up[place]) = (spend.spent, spend.top_up);
+                }
+            }
+            self.core.restore_spend(account, window, now).is_err()
+        });
+    }
+}
+
+fn borrowed(names: &[String]) -> Vec<&str> {
+    names.iter().map(String::as_str).collect()
+}

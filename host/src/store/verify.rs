@@ -1,0 +1,154 @@
+//! Checking that the record is as it was written, and finding the first place where it is not.
+
+use std::ops::ControlFlow;
+
+use serde::Serialize;
+use workticket::EventKind;
+
+use super::block::{Block, signed};
+use super::{Head, Reader, StoreError};
+
+/// What [`Reader::verify`] found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// Where the chain starts.
+    pub base: Head,
+    /// How far it holds.
+    pub head: Head,
+    /// The first thing wrong; `None` if the record is sound.
+    pub damage: Option<Damage>,
+}
+
+/// A place where the record is not as it was written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Damage {
+    /// The first event that it may concern.
+    pub first: u64,
+    /// The last, which is the same wherever the very event is known.
+    pub last: u64,
+    /// What is wrong, in one line that names the place.
+    pub message: String,
+}
+
+impl Damage {
+    fn new(first: u64, last: u64, what: &str) -> Self {
+        let message = if first == last {
+            format!("event {first}: {what}")
+        } else {
+            format!("events {first} to {last}: {what}")
+        };
+        Self { first, last, message }
+    }
+}
+
+struct Walk {
+    base: Head,
+    head: Head,
+    /// The base that the last `pruned` event gave.
+    vouched: Option<Head>,
+    expected: Option<Head>,
+}
+
+impl Reader {
+    /// Follows the whole chain. Anyone who can write to the store can also write a new chain, or
+    /// cut the end off this one; only a head that was kept elsewhere, as `expected`, shows that.
+    ///
+    /// `progress` hears how many events are done, and of how many. If it breaks, the result is `None`.
+    pub fn verify(
+        &self,
+        expected: Option<Head>,
+        mut progress: impl FnMut(u64, u64) -> ControlFlow<()>,
+    ) -> Result<Option<Verdict>, StoreError> {
+        let mut ledger = self.ledger()?;
+        let start = ledger.base;
+        let mut walk = Walk { base: start, head: start, vouched: None, expected };
+        let damage = loop {
+            let blocks = self.blocks("first > ?", [signed(walk.head.seq)])?;
+            // Read afterwards, so that it tells of every block above and of any pruning meanwhile.
+            let later = self.ledger()?;
+            if later.base.seq > walk.head.seq {
+                (walk.base, walk.head, ledger) = (later.base, later.base, later);
+                continue;
+            }
+            if let Err(damage) = blocks.iter().try_for_each(|block| walk.step(block)) {
+                break Some(damage);
+            }
+            if walk.head.seq > later.head.seq {
+                let (first, last) = (later.head.seq + 1, walk.head.seq);
+                break Some(Damage::new(first, last, "added after the store's head"));
+            }
+            if walk.head.seq == later.head.seq && walk.head != later.head {
+                break Some(
+                    walk.rewritten(later.head, "not the chain that the store's head is of"),
+                );
+            }
+            let total = ledger.head.seq.max(walk.head.seq).saturating_sub(start.seq);
+            if progress(walk.head.seq.saturating_sub(start.seq), total).is_break() {
+                return Ok(None);
+            }
+            if blocks.is_empty() || walk.head.seq >= ledger.head.seq {
+                break walk.finish(ledger.head).err();
+            }
+        };
+        Ok(Some(Verdict { base: walk.base, head: walk.head, damage }))
+    }
+}
+
+impl Walk {
+    fn step(&mut self, block: &Block) -> Result<(), Damage> {
+        let (first, last) = (self.head.seq + 1, block.head().seq);
+        if block.first != first {
+            return Err(Damage::new(first, block.first.saturating_sub(1).max(first), "missing"));
+        }
+        let read = block.read(|event| {
+            if event.event == EventKind::Pruned {
+                self.vouched = event.detail.and_then(|head| head.parse().ok());
+            }
+            ControlFlow::Continue(())
+        });
+        if let Err(seq) = read {
+            return Err(Damage::new(seq, seq, "edited, removed or moved"));
+        }
+        if block.count == 0 || block.link(&self.head) != block.hash {
+            return Err(Damage::new(first, last.max(first), "the chain's hash does not match"));
+        }
+        if let Some(expected) = self.expected.take_if(|head| (first..=last).contains(&head.seq))
+            && expected != block.head()
+        {
+            return Err(self.rewritten(expected, "not the chain that the given head is of"));
+        }
+        self.head = block.head();
+        Ok(())
+    }
+
+    fn finish(&self, stored: Head) -> Result<(), Damage> {
+        let end = stored.seq.max(self.expected.map_or(0, |head| head.seq));
+        if self.head.seq < end {
+            return Err(Damage::new(self.head.seq + 1, end, "missing from the end"));
+        }
+        // Retention may have moved the base on while the walk was ahead of it.
+        let is_vouched = self.vouched.is_some_and(|it| it == self.base || it.seq > self.base.seq);
+        if self.base != Head::default() && !is_vouched {
+            let first = self.vouched.map_or(0, |head| head.seq) + 1;
+            return Err(Damage::new(
+                first,
+                self.base.seq.max(first),
+                "removed, and not by retention",
+            ));
+        }
+        match self.expected {
+            Some(head) if head != self.base => Err(Damage::new(
+                head.seq,
+                head.seq,
+                "no longer kept, so the given head vouches for nothing; give a later one",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn rewritten(&self, head: Head, what: &str) -> Damage {
+        Damage::new((self.base.seq + 1).min(head.seq), head.seq, what)
+    }
+}

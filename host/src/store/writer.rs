@@ -1,0 +1,270 @@
+//! The one writer of a store. Whichever thread needs a write takes its lock and does the work.
+
+use std::path::PathBuf;
+use std::sync::MutexGuard;
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, TransactionBehavior};
+use workticket::{Event, EventKind, Now, Sink, Space};
+
+use super::batch::{Batch, Mirror};
+use super::block::{Block, Chain};
+use super::codec::Texts;
+use super::error::Fault;
+use super::locks::Ownership;
+use super::retention::Retention;
+use super::saved::{Grant, Ledger, Owner, Row, Saved, SavedHold, Snapshot};
+use super::{Opened, StoreErrorKind, StoreStatus, database};
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::gate::{SharedState, State};
+
+/// A write survives the process at once, and a power cut once it is synced.
+const SYNC_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Synced {
+    Now,
+    Soon,
+}
+
+pub(super) struct Writer {
+    pub(super) database: Connection,
+    /// As it is in the database.
+    pub(super) ledger: Ledger,
+    pub(super) retention: Retention,
+    directory: PathBuf,
+    state: SharedState,
+    clock: Clock,
+    units: Vec<String>,
+    mirror: Mirror,
+    /// Taken from the gate, and not written yet. Nothing more is taken until it is.
+    unwritten: Option<Batch>,
+    last_sync: Instant,
+    has_unsynced: bool,
+    is_stalled: bool,
+    /// Last, so that it is released after the database has closed.
+    ownership: Ownership,
+}
+
+impl Writer {
+    /// Restores the gate from the store, and writes that it has a new owner.
+    pub(super) fn start(opened: Opened, state: SharedState, clock: Clock) -> Result<Self, Error> {
+        let Opened { options, ownership, database, saved, run } = opened;
+        let mut writer = Self {
+            database,
+            ledger: saved.ledger.clone(),
+            retention: Retention::new(&options),
+            directory: options.directory,
+            state,
+            clock,
+            units: Vec::new(),
+            mirror: Mirror::new(&saved.stops),
+            unwritten: None,
+            last_sync: Instant::now(),
+            has_unsynced: false,
+            is_stalled: false,
+            ownership,
+        };
+        writer.take_over(&saved, run)?;
+        writer.ownership.mark().map_err(|error| Fault::from(error).at(&writer.directory))?;
+        Ok(writer)
+    }
+
+    /// All in one transaction, so that a crash in the middle charges no hold twice.
+    fn take_over(&mut self, saved: &Snapshot, run: String) -> Result<(), Error> {
+        let shared = self.state.clone();
+        let (mut state, now) = lock(&shared, &self.clock)?;
+        self.units = state.core.policy().names(Space::Unit).map(String::from).collect();
+        let charged = state.restore(saved, now).map_err(|fault| fault.at(&self.directory))?;
+        // Enrolling the saved principals again is no news.
+        state.core.record_mut().take(usize::MAX, now.utc, |_| ());
+        if let Some(intent) = &saved.ledger.intent {
+            state.carry_out(intent, saved, now);
+        }
+        state.keeping.policy_changed = true;
+        state.keeping.status = Some(StoreStatus::new(&self.directory, self.ledger.head));
+        let mode = state.core.mode().bits().into();
+        let mut batch = self.mirror.take(&mut state, &self.units, now.utc);
+        drop(state);
+
+        let event = |what, related| Event { related, ..Event::new(what, now.utc) };
+        let mut chain = Chain::after(self.ledger.head, &self.units);
+        chain.push(&event(EventKind::Opened, mode), &Texts::default());
+        if saved.ledger.owner.is_some() {
+            chain.push(&event(EventKind::Recovered, saved.holds.len() as u64), &Texts::default());
+        }
+        for hold in &saved.holds {
+            let (settled, texts) = settlement(hold, &self.units, now.utc);
+            chain.push(&settled, &texts);
+            batch.rows.push(Row::remove::<SavedHold>(hold.name()));
+        }
+        chain.push(&event(EventKind::PolicyLoaded, 0), &Texts::default());
+        batch.rows.splice(..0, charged.iter().map(Row::put));
+        self.mirror.encode(&mut chain, &self.units, &mut batch.rows);
+        batch.blocks = chain.finish();
+        let owner = Some(Owner { pid: std::process::id(), since: now.utc, run });
+        self.commit(&batch, Synced::Now, |_, ledger| {
+            ledger.owner = owner;
+            Ok(())
+        })
+    }
+
+    /// Writes all that has happened, and returns how many of the ring's entries that was.
+    pub(super) fn write(&mut self, synced: Synced) -> Result<usize, Error> {
+        if let Some(batch) = self.unwritten.take() {
+            self.commit_or_keep(batch, Synced::Soon)?;
+        }
+        let (mut state, now) = lock(&self.state, &self.clock)?;
+        if matches!(self.clock, Clock::System) {
+            // So that an idle gate's expiries are recorded. The keeper runs their callbacks.
+            state.core.advance(now);
+        }
+        let mut batch = self.mirror.take(&mut state, &self.units, now.utc);
+        drop(state);
+        let mut chain = Chain::after(self.ledger.head, &self.units);
+        let entries = self.mirror.encode(&mut chain, &self.units, &mut batch.rows);
+        batch.blocks = chain.finish();
+
+        let synced = if self.last_sync.elapsed() >= SYNC_EVERY { Synced::Now } else { synced };
+        let has_news = entries > 0 || !batch.rows.is_empty() || self.ledger.intent.is_some();
+        if has_news || self.is_stalled || (synced == Synced::Now && self.has_unsynced) {
+            self.commit_or_keep(batch, synced)?;
+        }
+        Ok(entries)
+    }
+
+    /// Writes that it is about to happen, and only then lets it. Should the process end before the
+    /// result is written, the next owner carries it out.
+    pub(super) fn grant(&mut self, grant: &Grant) -> Result<bool, Error> {
+        lock(&self.state, &self.clock)?.0.require_open()?;
+        self.write(Synced::Soon)?;
+        let intent = Some((grant.clone(), self.now()?.utc));
+        self.commit(&Batch::default(), Synced::Now, |_, ledger| {
+            ledger.intent = intent;
+            Ok(())
+        })?;
+        let (mut state, now) = lock(&self.state, &self.clock)?;
+        let applied = grant.apply(&mut state, now);
+        drop(state);
+        // A failure here shows in the status, and the intent stands in for what was not written.
+        _ = self.write(Synced::Soon);
+        applied
+    }
+
+    pub(super) fn close(&mut self) -> Result<(), Error> {
+        let (mut state, now) = lock(&self.state, &self.clock)?;
+        state.closed = true;
+        state.core.shut_down(now);
+        drop(state);
+        // Twice, since emptying the ring can add a count of what did not fit.
+        self.write(Synced::Soon)?;
+        self.write(Synced::Soon)?;
+        let batch = self.batch_of(&Event::new(EventKind::Closed, now.utc), &Texts::default());
+        self.commit(&batch, Synced::Now, |_, ledger| {
+            ledger.owner = None;
+            Ok(())
+        })?;
+        database::tidy(&self.database);
+        Ok(())
+    }
+
+    pub(super) fn now(&self) -> Result<Now, Error> {
+        Ok(lock(&self.state, &self.clock)?.1)
+    }
+
+    pub(super) fn fail(&self, fault: impl Into<Fault>) -> Error {
+        fault.into().at(&self.directory).into()
+    }
+
+    /// An event of the store's own, to commit straight after a [`write`](Self::write).
+    pub(super) fn batch_of(&self, event: &Event, texts: &Texts) -> Batch {
+        let mut chain = Chain::after(self.ledger.head, &self.units);
+        chain.push(event, texts);
+        Batch { blocks: chain.finish(), ..Batch::default() }
+    }
+
+    fn commit_or_keep(&mut self, batch: Batch, synced: Synced) -> Result<(), Error> {
+        self.commit(&batch, synced, |_, _| Ok(())).inspect_err(|_| self.unwritten = Some(batch))
+    }
+
+    /// Writes the batch and whatever `also` does, or nothing, and tells the gate how that went.
+    pub(super) fn commit(
+        &mut self,
+        batch: &Batch,
+        synced: Synced,
+        also: impl FnOnce(&Connection, &mut Ledger) -> Result<(), Fault>,
+    ) -> Result<(), Error> {
+        let result = self.transact(batch, synced, also).map_err(|fault| self.fail(fault));
+        self.is_stalled = result.is_err();
+        let (mut state, _) = lock(&self.state, &self.clock)?;
+        state.core.record_mut().set_stalled(self.is_stalled);
+        if let Some(status) = &mut state.keeping.status {
+            status.head = self.ledger.head;
+            status.failure = result.as_ref().err().map(Error::to_string);
+        }
+        result
+    }
+
+    fn transact(
+        &mut self,
+        batch: &Batch,
+        synced: Synced,
+        also: impl FnOnce(&Connection, &mut Ledger) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        // SQLite would go on writing to a file that has lost its name.
+        if !self.directory.join(database::FILE).try_exists()? {
+            let message = "it was moved or removed while in use; put it back";
+            return Err(Fault(StoreErrorKind::Missing, message.into()));
+        }
+        let mut ledger = Ledger {
+            head: batch.blocks.last().map_or(self.ledger.head, Block::head),
+            bytes: self.ledger.bytes + batch.blocks.iter().map(Block::size).sum::<u64>(),
+            last_id: self.ledger.last_id.max(batch.last_id),
+            commits: self.ledger.commits + 1,
+            intent: None,
+            ..self.ledger.clone()
+        };
+        let level = if synced == Synced::Now { "FULL" } else { "NORMAL" };
+        self.database.pragma_update(None, "synchronous", level)?;
+        let transaction =
+            self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        batch.blocks.iter().try_for_each(|block| block.insert(&transaction))?;
+        batch.rows.iter().try_for_each(|row| row.write(&transaction))?;
+        also(&transaction, &mut ledger)?;
+        Row::put(&ledger).write(&transaction)?;
+        transaction.commit()?;
+        self.ledger = ledger;
+        self.has_unsynced = synced == Synced::Soon;
+        if synced == Synced::Now {
+            self.last_sync = Instant::now();
+        }
+        Ok(())
+    }
+}
+
+/// The gate's lock, taken without running the callbacks that are due: one might want the writer.
+fn lock<'a>(state: &'a SharedState, clock: &Clock) -> Result<(MutexGuard<'a, State>, Now), Error> {
+    let mut state = state.0.lock().map_err(|_| Error::Broken)?;
+    let now = state.reading.take(clock, |_| true);
+    Ok((state, now))
+}
+
+fn settlement<'a>(hold: &'a SavedHold, units: &[String], utc: u64) -> (Event, Texts<'a>) {
+    let held = |place| hold.amounts.get(units.get(place)?).copied();
+    let event = Event {
+        ticket: hold.ticket,
+        related: hold.id,
+        amounts: std::array::from_fn(|place| held(place).unwrap_or(0)),
+        sink: hold.sink.as_deref().and_then(Sink::from_name),
+        ..Event::new(EventKind::Settled, utc)
+    };
+    let texts = Texts {
+        principal: &hold.principal,
+        kind: &hold.kind,
+        account: hold.accounts.first().map_or("", String::as_str),
+        detail: "charged as held after a crash",
+        ..Texts::default()
+    };
+    (event, texts)
+}

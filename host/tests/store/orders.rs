@@ -1,0 +1,169 @@
+//! Orders from another process.
+
+use std::fs;
+
+use hmac::{Hmac, KeyInit, Mac};
+use workticket_host::store::{OperatorKey, Order, Reply, send, waiting_stops};
+use workticket_host::{Decision, Limit};
+
+use crate::*;
+
+const SECRET: &[u8] = b"a secret of the operator's";
+
+fn key() -> OperatorKey {
+    OperatorKey::new(SECRET).unwrap()
+}
+
+fn keyed(site: &Site) -> Gate {
+    with_scout(site.try_open(POLICY, |store| store.operator_key = Some(key())).unwrap())
+}
+
+fn order(site: &Site, order: &Order, key: Option<&OperatorKey>) -> Reply {
+    send(site.path(), order, key, Duration::from_secs(30)).unwrap()
+}
+
+fn stop_scout() -> Order {
+    Order::Stop { name: Some("wesley".into()), reason: "looping".into() }
+}
+
+/// Leaves a file as any program could, and returns the reply.
+fn leave(site: &Site, file: &str, text: &str) -> String {
+    let reply = site.path().join("replies").join(file);
+    fs::write(site.path().join("draft"), text).unwrap();
+    fs::rename(site.path().join("draft"), site.path().join("orders").join(file)).unwrap();
+    eventually(|| reply.exists());
+    let text = fs::read_to_string(&reply).unwrap();
+    fs::remove_file(reply).unwrap();
+    text
+}
+
+#[test]
+fn a_stop_needs_no_key_and_is_saved_when_it_returns() {
+    let site = Site::new();
+    let gate = with_scout(site.open());
+    let ticket = gate.admit(&Request::new("scout", "turn")).unwrap();
+    let stopped = Reply::Stopped { known: true, enforced: true, revoked: 1, unsaved: None };
+    assert_eq!(order(&site, &stop_scout(), None), stopped);
+    assert_eq!(ticket.ended().unwrap(), Some(Code::TicketRevoked));
+    assert_eq!(denial(&site.crashed().open(), "scout"), Some(Code::AgentStopped));
+    let Reply::Status { status } = order(&site, &Order::Status, None) else { panic!("no status") };
+    assert_eq!(status["stops"][0]["reason"], "looping");
+}
+
+#[test]
+fn a_stop_with_no_owner_holds_when_one_starts() {
+    let site = Site::new();
+    assert!(matches!(send(site.path(), &stop_scout(), None, DAY), Err(Error::Store(_))));
+    drop(keyed(&site));
+    assert_eq!(order(&site, &stop_scout(), None), Reply::NoOwner);
+    assert_eq!(order(&site, &Order::Lift { name: None }, Some(&key())), Reply::NoOwner);
+    assert_eq!(waiting_stops(site.path()), [stop_scout()]);
+    assert_eq!(denial(&site.open(), "scout"), Some(Code::AgentStopped));
+    assert_eq!(waiting_stops(site.path()), []);
+    assert_eq!(denial(&site.open(), "scout"), Some(Code::AgentStopped));
+}
+
+#[test]
+fn a_closed_gate_leaves_orders_for_the_next() {
+    let site = Site::new();
+    let closed = with_scout(site.open());
+    closed.close().unwrap();
+    let gate = site.open();
+    assert!(matches!(order(&site, &stop_scout(), None), Reply::Stopped { .. }));
+    assert_eq!(denial(&gate, "scout"), Some(Code::AgentStopped));
+}
+
+#[test]
+fn signed_orders_are_obeyed() {
+    let site = Site::new();
+    let gate = keyed(&site);
+    let escalate = || match gate.decide(&Request::new("scout", "build")).unwrap() {
+        Decision::Escalated(escalation) => escalation,
+        other => panic!("{other:?}"),
+    };
+    let (yes, no) = (escalate(), escalate());
+    assert_eq!(order(&site, &Order::Approve { id: yes.id() }, Some(&key())), Reply::Done);
+    assert_eq!(order(&site, &Order::Reject { id: no.id() }, None), Reply::Done);
+    assert!(matches!(yes.redeem().unwrap(), Decision::Admitted(_)));
+    assert!(matches!(no.redeem().unwrap(), Decision::Denied(_)));
+
+    let top_up = Order::TopUp { account: "crew".into(), amounts: [("tokens".into(), 5)].into() };
+    assert_eq!(order(&site, &top_up, Some(&key())), Reply::Done);
+    assert_eq!(gate.balance("crew").unwrap().limit[0], Limit::of(1005));
+
+    gate.stop(None, "").unwrap();
+    let saved_on_windows = OperatorKey::new(&[b"\xef\xbb\xbf", SECRET, b"\r\n"].concat()).unwrap();
+    assert_eq!(order(&site, &Order::Lift { name: None }, Some(&saved_on_windows)), Reply::Done);
+    assert!(matches!(
+        order(&site, &Order::Lift { name: None }, Some(&key())),
+        Reply::Refused { .. }
+    ));
+}
+
+#[test]
+fn authority_needs_the_owners_key() {
+    let (site, lift) = (Site::new(), Order::Lift { name: None });
+    let gate = keyed(&site);
+    gate.stop(None, "").unwrap();
+    assert!(matches!(send(site.path(), &lift, None, DAY), Err(Error::Invalid(_))));
+    let wrong = OperatorKey::new(&[b'x'; 32]).unwrap();
+    assert!(matches!(order(&site, &lift, Some(&wrong)), Reply::Refused { .. }));
+    let unsigned =
+        r#"{"file": "a", "expires": 9000000000000000000, "order": "lift", "name": null}"#;
+    assert!(leave(&site, "a", unsigned).contains("not signed"));
+    gate.close().unwrap();
+
+    let gate = site.open();
+    assert!(matches!(order(&site, &lift, Some(&key())), Reply::Refused { .. }));
+    assert_eq!(denial(&gate, "scout"), Some(Code::VesselStopped));
+    gate.flush().unwrap();
+    assert_eq!(site.events_of(EventKind::Note).len(), 3);
+}
+
+#[test]
+fn a_signed_order_works_once() {
+    let site = Site::new();
+    let gate = keyed(&site);
+    let run = site.reader().owner().unwrap().unwrap().run;
+    let signed = |file: &str, expires: u64| {
+        let line = format!(r#"{{"file":"{file}","expires":{expires},"order":"lift","name":null}}"#);
+        let mac = Hmac::<sha2::Sha256>::new_from_slice(SECRET).unwrap();
+        let tag = mac.chain_update(format!("workticket order\n{run}\n{line}")).finalize();
+        format!("{line}\n{}", hex::encode(tag.into_bytes()))
+    };
+    gate.stop(None, "").unwrap();
+    assert!(leave(&site, "a", &signed("a", u64::MAX)).contains("done"));
+    gate.stop(None, "").unwrap();
+    assert!(leave(&site, "b", &signed("a", u64::MAX)).contains("given before"));
+    assert!(leave(&site, "c", &signed("c", 1)).contains("expired"));
+    assert!(leave(&site, "a", &signed("a", u64::MAX)).contains("given before"));
+    gate.close().unwrap();
+    let gate = keyed(&site);
+    assert!(leave(&site, "d", &signed("d", u64::MAX)).contains("for this run"));
+    assert_eq!(denial(&gate, "scout"), Some(Code::VesselStopped));
+}
+
+#[test]
+fn litter_among_the_orders_holds_up_no_stop() {
+    let site = Site::new();
+    let gate = with_scout(site.open());
+    fs::create_dir(site.path().join("orders/0")).unwrap();
+    assert!(leave(&site, "1", &"[".repeat(1 << 20)).contains("cannot read"));
+    assert!(leave(&site, &format!("2.stop-{}", hex::encode("scout")), "").contains("stopped"));
+    assert_eq!(denial(&gate, "scout"), Some(Code::AgentStopped));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_stop_that_cannot_be_saved_keeps_its_order() {
+    let site = Site::new();
+    let gate = with_scout(site.open());
+    let (here, away) = (site.path().join(DATABASE), site.path().join("away"));
+    fs::rename(&here, &away).unwrap();
+    assert!(matches!(order(&site, &stop_scout(), None), Reply::Stopped { unsaved: Some(_), .. }));
+    assert_eq!(denial(&gate, "scout"), Some(Code::AgentStopped));
+    assert_eq!(waiting_stops(site.path()), [stop_scout()]);
+    fs::rename(&away, &here).unwrap();
+    eventually(|| waiting_stops(site.path()).is_empty());
+    assert_eq!(site.events_of(EventKind::Stopped).len(), 1);
+}
