@@ -33,6 +33,8 @@ fn exception(py: Python, error: Error, effect: Option<&Effect>) -> PyErr {
         Error::Denied(denial) => denied(py, denial, None).and_then(logged),
         Error::Policy(error) => from_package!(py, "_errors", "PolicyError")
             .and_then(|class| class.call1((error.to_string(), error.line))),
+        Error::Store(error) => from_package!(py, "_errors", "StoreError")
+            .and_then(|class| class.call1((error.to_string(), error.kind().name()))),
         Error::Invalid(_) | Error::HoldEnded => return PyValueError::new_err(error.to_string()),
         Error::System(error) => return error.into(),
         _ => return PyRuntimeError::new_err(error.to_string()),

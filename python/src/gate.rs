@@ -1,5 +1,7 @@
 //! `Gate`: making and closing one. Other files add its other methods.
 
+use std::path::PathBuf;
+
 use pyo3::prelude::*;
 use workticket_host as host;
 use workticket_host::{Mode, Options, TestClock, Testing};
@@ -26,13 +28,18 @@ pub(crate) fn is_enforcing(mode: &str) -> PyResult<bool> {
 #[pymethods]
 impl Gate {
     #[new]
-    #[pyo3(signature = (policy=None, *, mode="enforce", max_tickets=Options::default().max_tickets, max_holds=None, _testing=None))]
+    #[pyo3(signature = (policy=None, *, store=None, mode="enforce", max_tickets=Options::default().max_tickets, max_holds=None, operator_key=None, store_max_age=None, store_max_bytes=None, _testing=None))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         py: Python,
         policy: Option<&Bound<PyAny>>,
+        store: Option<PathBuf>,
         mode: &str,
         max_tickets: usize,
         max_holds: Option<usize>,
+        operator_key: Option<&Bound<PyAny>>,
+        store_max_age: Option<&Bound<PyAny>>,
+        store_max_bytes: Option<u64>,
         _testing: Option<(u64, u64)>,
     ) -> PyResult<Self> {
         let mode = if is_enforcing(mode)? { Mode::ENFORCE } else { Mode::SHADOW };
@@ -40,11 +47,12 @@ impl Gate {
         let testing =
             _testing.map(|(seed, utc)| Testing { seed, clock: TestClock::starting_at(utc) });
         let test_clock = testing.as_ref().map(|testing| testing.clock.clone());
-        let options = Options { mode, max_tickets, max_holds, store: None, testing };
+        let store = crate::store::options(py, store, operator_key, store_max_age, store_max_bytes)?;
+        let options = Options { mode, max_tickets, max_holds, store, testing };
         Ok(Self { inner: py.detach(|| host::Gate::new(policy, options)).or_raise(py)?, test_clock })
     }
 
-    /// Revoke every ticket, charge every open hold, and admit nothing more.
+    /// Revoke every ticket, charge every hold, admit nothing more, and give up the store.
     fn close(&self, py: Python) -> PyResult<()> {
         py.detach(|| self.inner.close()).or_raise(py)
     }

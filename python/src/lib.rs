@@ -13,6 +13,7 @@ mod outcome;
 mod policy;
 mod seal;
 mod sinks;
+mod store;
 mod testing;
 mod ticket;
 
@@ -34,6 +35,10 @@ mod _native {
     use crate::hold::Hold;
     #[pymodule_export]
     use crate::outcome::{Denial, Escalation};
+    #[pymodule_export]
+    use crate::policy::describe_policy;
+    #[pymodule_export]
+    use crate::store::{StoreReader, send_order, waiting_stops};
     #[pymodule_export]
     use crate::testing::TestTicket;
     #[pymodule_export]

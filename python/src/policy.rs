@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
-use workticket_host::{Error, Policy, PolicyError};
+use pyo3::types::{
+    IntoPyDict, PyBool, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple,
+};
+use workticket_host::{Error, Policy, PolicyError, Space};
 
 use crate::convert::wrong_type;
 use crate::errors::OrRaise;
@@ -22,6 +24,14 @@ pub(crate) fn load(source: &Bound<PyAny>) -> PyResult<Policy> {
         ),
     };
     loaded.map_err(Error::from).or_raise(source.py())
+}
+
+/// Load a policy, and return the names that it declares in each space.
+#[pyfunction]
+pub(crate) fn describe_policy<'py>(source: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+    let policy = load(source)?;
+    let names = |&space: &Space| (space.name(), policy.names(space).collect::<Vec<_>>());
+    Space::ALL.iter().map(names).into_py_dict(source.py())
 }
 
 fn table(mapping: &Bound<PyMapping>, key: &str, depth: usize) -> Result<toml::Table, PolicyError> {

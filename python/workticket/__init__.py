@@ -1,6 +1,6 @@
 """One admission decision and a revocable ticket for each unit of AI-agent work."""
 
-from workticket._errors import Denied, PolicyError, Refused
+from workticket._errors import Denied, PolicyError, Refused, StoreError
 from workticket._native import (
     Balance,
     Denial,
@@ -10,6 +10,7 @@ from workticket._native import (
     NearLimit,
     Request,
     StopResult,
+    StoreReader,
     Ticket,
     current,
 )
@@ -26,6 +27,8 @@ __all__ = [
     "Refused",
     "Request",
     "StopResult",
+    "StoreError",
+    "StoreReader",
     "Ticket",
     "current",
 ]

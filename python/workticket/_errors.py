@@ -67,3 +67,22 @@ class PolicyError(ValueError):
 
     def __str__(self) -> str:
         return str(self.args[0]) if self.args else ""
+
+
+class StoreError(Exception):
+    """A store could not be opened, read or written. The message names the cause and the way out."""
+
+    __module__ = "workticket"
+
+    @property
+    def kind(self) -> str | None:
+        """``missing``, ``in_use``, ``newer``, ``damaged`` or ``unavailable``."""
+        return self.args[1] if len(self.args) > 1 else None
+
+    @property
+    def events(self) -> tuple[int, int] | None:
+        """From ``verify``: the numbers of the first and the last event that it may concern."""
+        return self.args[2] if len(self.args) > 2 else None
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""

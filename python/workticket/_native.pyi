@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack, final
 
@@ -38,15 +38,25 @@ class Gate:
         cls,
         policy: _Policy | None = None,
         *,
+        store: _Path | None = None,
         mode: _Mode = "enforce",
         max_tickets: int = 16384,
         max_holds: int | None = None,
+        operator_key: bytes | _Path | None = None,
+        store_max_age: float | None = None,
+        store_max_bytes: int | None = None,
         _testing: tuple[int, int] | None = None,
     ) -> Self: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
     def close(self) -> None:
-        """Revoke every ticket, charge every open hold, and admit nothing more."""
+        """Revoke every ticket, charge every hold, admit nothing more, and give up the store."""
+    def flush(self) -> None:
+        """Return once everything that has happened is on the disk."""
+    def record_outcome(self, principal: str, success: bool, *, key: str) -> bool:
+        """Journal how a principal's work turned out, once a key. Returns whether it was new."""
+    def outcomes(self, *, after: int = 0) -> list[dict[str, Any]]:
+        """The journal of outcomes, oldest first, whose `seq` is above `after`."""
     def enroll(
         self,
         id: str,
@@ -141,6 +151,8 @@ class Ticket:
         """Admit work as this ticket's child, with no more authority than it has."""
     def seal(self, *, audience: str) -> str:
         """A short string that `gate.unseal` turns back into it. It is a bearer credential."""
+    def provenance(self) -> dict[str, Any]:
+        """The gate's label for what this work writes: principal, kind, chain and work_item."""
     def renew(self) -> None:
         """Rerun checks 1 to 6, then give it its `ttl` afresh."""
     def close(self) -> None:
@@ -296,6 +308,36 @@ class NearLimit:
     def limit(self) -> int: ...
 
 @final
+class StoreReader:
+    """A read-only view of a store, whether or not a gate owns it."""
+
+    def __new__(cls, directory: _Path) -> Self: ...
+    def head(self) -> str:
+        """The end of the chain. Keep it elsewhere, and give it to `verify` later."""
+    def owner(self) -> int | None:
+        """The id of the process that owns the store."""
+    def events(
+        self,
+        *,
+        after: int = 0,
+        since: float | None = None,
+        until: float | None = None,
+        principal: str | None = None,
+        tree: int | None = None,
+        codes: Iterable[str] | None = ...,
+        events: Iterable[str] | None = ...,
+        follow: bool = False,
+    ) -> Iterator[dict[str, Any]]:
+        """The events that meet every condition, oldest first. With `follow`, it waits for more."""
+    def outcomes(self, *, after: int = 0) -> list[dict[str, Any]]: ...
+    def verify(
+        self, head: str | None = None, *, progress: Callable[[int, int], object] | None = None
+    ) -> dict[str, Any]:
+        """Follow the whole chain, and raise `StoreError` where it first does not hold."""
+    def replica(self, policy: _Policy | None = None) -> Gate:
+        """A gate in memory with the store's principals, stops and spend. Nothing of it is saved."""
+
+@final
 class Use(Generic[_T]):
     def __enter__(self) -> _T: ...
     def __exit__(self, *exception: object) -> None: ...
@@ -313,6 +355,11 @@ def current() -> Ticket | None:
     """The current ticket."""
 
 def context_variable() -> ContextVar[Any]: ...
+def describe_policy(source: _Policy) -> dict[str, list[str]]: ...
+def send_order(
+    directory: _Path, order: dict[str, Any], operator_key: bytes | _Path | None, timeout: float
+) -> dict[str, Any]: ...
+def waiting_stops(directory: _Path) -> list[dict[str, Any]]: ...
 def explain_code(code: str) -> tuple[str, bool]: ...
 
 CONTEXT_POLICY: str

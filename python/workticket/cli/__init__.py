@@ -18,12 +18,20 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn, TypeAlias
 
+from workticket import StoreError
 from workticket.cli._text import printable
 
 __all__ = ["BAD_INPUT", "FAILED", "OK", "Subparsers", "main", "printable"]
 
 # In the order that --help lists them.
 COMMANDS: list[str] = [
+    "status",
+    "orders",
+    "log",
+    "verify",
+    "policy",
+    "explain",
+    "keygen",
     "census",
     "context",
 ]
@@ -56,7 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if type(error).__module__.partition(".")[0] != "workticket":
             raise
-        return _report(error, FAILED)
+        is_no_store = isinstance(error, StoreError) and error.kind == "missing"
+        return _report(error, BAD_INPUT if is_no_store else FAILED)
     return code
 
 

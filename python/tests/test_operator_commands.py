@@ -1,0 +1,229 @@
+"""The operator's commands, against a gate that owns a real store."""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import workticket as wt
+from workticket.cli import main
+
+POLICY = """\
+ranks = ["ensign", "commander"]
+units.tokens = { closes = ["model"] }
+classes.think = { model = ["*"] }
+rank.ensign.grants = ["think"]
+kind.turn = {}
+kind.build = { allow = [{ rank = "commander" }], escalate = [{ rank = "ensign" }] }
+account.crew = { limit = { tokens = 1000 } }
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in a new directory, checks its exit code, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WORKTICKET_STORE", "store")
+    monkeypatch.delenv("WORKTICKET_KEY_FILE", raising=False)
+
+    def run(*words, code=0):
+        exited = main([str(word) for word in words])
+        printed = capsys.readouterr()
+        assert exited == code, printed
+        return printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def gate(cli):
+    Path("crew.toml").write_text(POLICY)
+    cli("keygen", "key")
+    with wt.Gate("crew.toml", store="store", operator_key=Path("key")) as gate:
+        gate.enroll("scout", rank="ensign", callsign="Wesley", account="crew")
+        gate.flush()
+        yield gate
+
+
+def logged(cli, *filters):
+    return [json.loads(line) for line in cli("log", "--json", *filters).splitlines()]
+
+
+def test_status_shows_the_tree_stops_approvals_and_balances(cli, gate):
+    root, other = gate.admit("scout", "turn", work_item="a\x1b[2J\nb"), gate.admit("scout", "turn")
+    child = root.delegate("scout", "turn")
+    child.hold("model", {"tokens": 40}).settle()
+    asked = gate.decide("scout", "build", parent=child, cap={"tokens": 5})
+    gate.stop("ghost", reason="why")
+
+    text = cli("status")
+    tree = [line.split(" scout")[0] for line in text.splitlines() if " scout turn" in line]
+    assert tree == [f"  #{root.id}", f"    #{child.id}", f"  #{other.id}"]
+    assert "on a\\x1b[2J\\nb" in text and "ghost (reaches nobody yet)" in text
+    assert f"{asked.id}: scout asks for build, origin agent, cap tokens=5, under #1 scout" in text
+    assert "crew tokens: 40 spent, 0 held, 960 left of 1,000" in text
+    status = json.loads(cli("status", "--json"))
+    assert (status["owner"], status["accounts"]) == (os.getpid(), gate.status()["accounts"])
+
+    gate.close()
+    text = cli("status", code=1)
+    assert "no owner is running" in text and "40 spent" in text and "ghost" in text
+    assert json.loads(cli("status", "--json", code=1))["tickets"] is None
+
+
+def test_stop_and_lift(cli, gate):
+    ticket = gate.admit("scout", "turn")
+    assert cli("stop", "wesley", "--reason", "looping") == "stopped wesley; 1 ticket revoked\n"
+    assert not ticket.live
+    assert "must be signed" in cli("lift", "wesley", code=2)
+    cli("keygen", "other")
+    assert "not signed" in cli("lift", "wesley", "--key-file", "other", code=1)
+    assert gate.decide("scout", "turn").code == "agent_stopped"
+    cli("lift", "wesley", "--key-file", "key")
+    assert gate.decide("scout", "turn")
+    assert "no such stop" in cli("lift", "wesley", "--key-file", "key", code=1)
+
+
+def test_the_vessel_is_stopped_only_with_all(cli, gate):
+    for words in (["stop"], ["stop", ""], ["stop", "scout", "--all"], ["lift"]):
+        cli(*words, code=2)
+    assert gate.status()["stops"] == []
+    assert json.loads(cli("stop", "--all", "--json"))["ok"] is True
+    assert gate.decide("scout", "turn").code == "vessel_stopped"
+    cli("lift", "--all", "--key-file", "key")
+    assert gate.decide("scout", "turn")
+
+
+def test_a_stop_says_when_it_falls_short(cli, gate):
+    assert "nobody is named wesly" in cli("stop", "wesly", code=1)
+    gate.set_mode("shadow", only=["tool"])
+    assert "only shadowing" in cli("stop", "--all", code=1)
+    gate.lift()
+    gate.close()
+    assert "no owner is running" in cli("stop", "scout", code=1)
+    assert "nothing was done" in cli("lift", "scout", "--key-file", "key", code=1)
+    assert "scout (reaches scout), ordered" in cli("status", code=1)
+    with wt.Gate("crew.toml", store="store") as heir:
+        assert heir.decide("scout", "turn").code == "agent_stopped"
+
+
+def test_approve_reject_and_top_up(cli, gate, monkeypatch):
+    yes, no = gate.decide("scout", "build"), gate.decide("scout", "build")
+    cli("reject", no.id)
+    cli("approve", yes.id, code=2)
+    monkeypatch.setenv("WORKTICKET_KEY_FILE", "key")
+    cli("approve", yes.id)
+    assert yes.redeem() and no.redeem().code == "approval_rejected"
+    cli("approve", no.id, code=1)
+
+    cli("top-up", "crew", "tokens=1_000")
+    assert 'did you mean "crew"' in cli("top-up", "crw", "tokens=1", code=1)
+    for bad in (["tokens"], ["tokens=-1"], ["=1"], [f"tokens={2**64}"], ["tokens=1", "tokens=2"]):
+        cli("top-up", "crew", *bad, code=2)
+    assert gate.balance("crew").limit == {"tokens": 2000}
+
+
+def test_log_filters(cli, gate):
+    with gate.admit("scout", "turn") as root, root.delegate("scout", "turn") as child:
+        child.allows("tool", 'x" code=fine\n')
+    gate.admit("scout", "turn").close()
+    gate.decide("nobody", "turn")
+    gate.flush()
+
+    everything = logged(cli)
+    assert everything == gate.events()
+    assert {event["ticket"] for event in logged(cli, "--ticket", root.id)} == {root.id, child.id}
+    assert logged(cli, "--principal", "WESLEY") == [e for e in everything if e["principal"]]
+    assert [e["name"] for e in logged(cli, "--event", "denied", "--since", "1h")] == ["nobody"]
+    assert logged(cli, "--until", "2020-01-01") == logged(cli, "--after", len(everything)) == []
+    (line,) = cli("log", "--code", "ticket_out_of_scope").splitlines()
+    assert line.endswith('sink=tool name="x\\" code=fine\\n" code=ticket_out_of_scope')
+    assert "ticket_revoked" in cli("log", "--code", "ticket_revokd", code=2)
+    cli("log", "--since", "yesterday", code=2)
+
+
+def test_log_follows_across_owners(gate):
+    command = [sys.executable, "-m", "workticket", "log", "--follow", "--event", "note"]
+    package = {"PYTHONPATH": str(Path(wt.__file__).parents[1])}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | package) as follower:
+        try:
+            gate.note("first", "")
+            assert b"name=first" in follower.stdout.readline()
+            gate.close()
+            wt.Gate("crew.toml", store="store").note("second", "")
+            assert b"name=second" in follower.stdout.readline()
+        finally:
+            follower.kill()
+
+
+def test_verify(cli, gate):
+    gate.note("topic", "the truth")
+    gate.close()
+    head = json.loads(cli("verify", "--json"))["head"]
+    assert cli("verify", "--head", head) == f"ok: 5 events\nhead: {head}\n"
+    cli("verify", "--head", "nonsense", code=2)
+    with closing(sqlite3.connect("store/workticket.sqlite3")) as own, own:
+        for first, events in own.execute("SELECT first, events FROM blocks").fetchall():
+            edit = (events.replace(b"the truth", b"a big lie"), first)
+            own.execute("UPDATE blocks SET events = ? WHERE first = ?", edit)
+    assert "event 4: edited" in cli("verify", code=1)
+    assert json.loads(cli("verify", "--json", code=1))["first"] == 4
+    assert "enrolled" in cli("log", code=1)
+
+
+@pytest.mark.parametrize("words", [["status"], ["log"], ["verify"], ["stop", "x"], ["reject", "1"]])
+def test_a_missing_store_is_bad_input_and_is_not_made(cli, monkeypatch, words):
+    assert "no store here" in cli(*words, code=2)
+    assert os.listdir() == []
+    monkeypatch.delenv("WORKTICKET_STORE")
+    assert "--store" in cli(*words, code=2)
+
+
+def test_init_and_keygen_replace_nothing(cli):
+    cli("init", "--store", "store")
+    assert cli("policy", "check", "policy.toml").endswith("policy.toml: ok\n")
+    assert "holds once one starts" in cli("stop", "--all", code=1)
+    cli("keygen", "key")
+    for command, file in (("init", "policy.toml"), ("keygen", "key")):
+        before = Path(file).read_bytes()
+        assert "exists" in cli(command, file, code=2)
+        assert Path(file).read_bytes() == before
+    cli("keygen", "store/key", code=2)
+    assert os.name != "posix" or Path("key").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_policy_check_reads_files_as_people_save_them(cli, encoding):
+    Path("clean.toml").write_text(POLICY)
+    Path("saved.toml").write_text(POLICY, encoding=encoding, newline="\r\n")
+    clean, saved = (cli("policy", "check", f"{name}.toml", "--json") for name in ("clean", "saved"))
+    assert clean == saved
+
+
+def test_policy_check_names_what_is_wrong(cli, gate):
+    Path("bad.toml").write_text(POLICY.replace("allow", "alow"))
+    assert "line 6" in cli("policy", "check", "bad.toml", code=1)
+    cli("policy", "check", "absent.toml", code=2)
+    Path("next.toml").write_text(POLICY.replace("ensign", "cadet"))
+    cli("policy", "check", "next.toml")
+    assert "scout" in cli("policy", "check", "next.toml", "--store", "store", code=1)
+
+
+def test_explain(cli, gate, monkeypatch):
+    assert "would be admitted" in cli("explain", "wesley", "turn")
+    assert "would be escalated" in cli("explain", "wesley", "build", code=1)
+    cli("explain", "wesley", "build", "--rank", "commander")
+    gate.stop("scout")
+    result = json.loads(
+        cli("explain", "scout", "turn", "--estimate", "tokens=1001", "--json", code=1)
+    )
+    assert result["checks"] == gate.explain("scout", "turn", estimate={"tokens": 1001})
+    assert "did you mean" in cli("explain", "scout", "trun", code=2)
+    monkeypatch.delenv("WORKTICKET_STORE")
+    assert "give --rank" in cli("explain", "anyone", "agentic_run", code=1)
+    cli("explain", "anyone", "turn", "--policy", "crew.toml", "--rank", "ensign")

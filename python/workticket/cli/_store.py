@@ -1,0 +1,139 @@
+"""What the commands that work on a store share: their options, their output and their source."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from workticket import StoreError, StoreReader, _native
+from workticket.cli import Subparsers, printable
+
+STORE_VARIABLE = "WORKTICKET_STORE"
+
+
+def add_command(
+    subparsers: Subparsers,
+    name: str,
+    run: Callable[[argparse.Namespace], int],
+    summary: str,
+    details: str,
+    *,
+    optional_store: str | None = None,
+) -> argparse.ArgumentParser:
+    """Add a command with ``--store`` and ``--json``.
+
+    ``optional_store`` is the help for ``--store`` of a command that also works without one.
+    """
+    description = f"{summary[0].upper()}{summary[1:]}. {details}"
+    parser = subparsers.add_parser(name, help=summary, description=description)
+    parser.add_argument(
+        "--store",
+        metavar="DIR",
+        default=None if optional_store else os.environ.get(STORE_VARIABLE) or None,
+        help=optional_store or f"the store's directory (default: ${STORE_VARIABLE})",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_timeout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=10.0,
+        metavar="SECONDS",
+        help="how long to wait for the owner (default: 10)",
+    )
+
+
+class LocalStore:
+    """Where ``status``, ``log`` and the orders get their data: a directory of this machine."""
+
+    def __init__(self, directory: str | None) -> None:
+        if not directory:
+            raise ValueError(f"name the store with --store DIR, or in ${STORE_VARIABLE}")
+        self.directory = directory
+
+    def reader(self) -> StoreReader:
+        return StoreReader(self.directory)
+
+    def send(
+        self, order: dict[str, Any], timeout: float, key: Path | None = None
+    ) -> dict[str, Any]:
+        """Return the owner's reply. Its ``result`` says what sort it is."""
+        return _native.send_order(self.directory, order, key, timeout)
+
+    def status(self, timeout: float) -> dict[str, Any]:
+        """Return ``Gate.status()`` from the owner or, failing that, what the store has saved."""
+        reader = self.reader()
+        try:
+            reply = self.send({"order": "status"}, timeout)
+        except StoreError as error:
+            reply = {"result": "refused", "reason": str(error)}
+        if reply["result"] == "status":
+            status, unreachable = reply["status"], None
+        else:
+            status = reader.replica().status()
+            status.update(
+                dict.fromkeys(("mode", "tickets", "holds", "pending", "counts", "record"))
+            )
+            unreachable = reply.get("reason") or _SILENCES[reply["result"]]
+        waiting = _native.waiting_stops(self.directory)
+        return {"owner": reader.owner(), "unreachable": unreachable, **status, "waiting": waiting}
+
+    def events(self, *, principal: str | None, **filters: Any) -> Iterator[dict[str, Any]]:
+        """Like ``StoreReader.events``, but ``principal`` may be any of its names."""
+        reader = self.reader()
+        if principal is not None:
+            principal = reader.replica().resolve(principal) or principal
+        return reader.events(principal=principal, **filters)
+
+
+_SILENCES = {
+    "no_owner": "no owner is running",
+    "no_answer": "the owner did not answer in time",
+    "unreported": "the owner cannot write its answer; check the disk's free space",
+}
+
+
+def show(args: argparse.Namespace, result: Mapping[str, Any], lines: Iterable[str]) -> None:
+    print(json.dumps(result, indent=2) if args.json else "\n".join(map(printable, lines)))
+
+
+def moment(seconds: float, precision: str = "seconds") -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def amount(text: str) -> tuple[str, int]:
+    """Parse ``UNIT=NUMBER``, as an argparse type."""
+    unit, _, number = text.rpartition("=")
+    try:
+        if unit:
+            return unit, whole_number(number)
+    except argparse.ArgumentTypeError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not UNIT=NUMBER, as in tokens=5000")
+
+
+def by_unit(amounts: list[tuple[str, int]]) -> dict[str, int]:
+    if len(dict(amounts)) < len(amounts):
+        raise ValueError("give each unit once")
+    return dict(amounts)
+
+
+def whole_number(text: str) -> int:
+    """Parse an id or an amount, as an argparse type."""
+    digits = text.replace("_", "")
+    if digits.isascii() and digits.isdigit() and len(digits) <= 20 and int(digits) < 2**64:
+        return int(digits)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 2**64 - 1")

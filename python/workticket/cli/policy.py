@@ -1,0 +1,69 @@
+"""``workticket init`` and ``workticket policy check``: starting a policy, and checking one."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from workticket import Gate, PolicyError, StoreReader, _native
+from workticket.cli import FAILED, OK, Subparsers
+from workticket.cli._store import add_command, show
+
+
+def register(subparsers: Subparsers) -> None:
+    init = add_command(
+        subparsers,
+        "init",
+        _init,
+        "write the default policy, with its comments, to a new file",
+        "It never replaces a file.",
+        optional_store="also make a store here, so that stops can be ordered before the first run",
+    )
+    init.add_argument(
+        "file", nargs="?", default="policy.toml", metavar="FILE", help="default: policy.toml"
+    )
+
+    policy = subparsers.add_parser("policy", help="check a policy file")
+    check = add_command(
+        policy.add_subparsers(title="commands", metavar="COMMAND", required=True),
+        "check",
+        _check,
+        "load a policy, and list what it declares",
+        "Exits with 1, and names the line, if it does not load.",
+        optional_store="also fail if it lacks something that a principal of this store has",
+    )
+    check.add_argument("file", metavar="FILE", help="a TOML policy")
+
+
+def _init(args: argparse.Namespace) -> int:
+    with open(args.file, "x", encoding="utf-8", newline="\n") as file:
+        file.write(_native.DEFAULT_POLICY)
+    lines = [f"wrote {args.file}"]
+    if args.store and Path(args.store, "workticket.sqlite3").exists():
+        lines.append(f"left the store in {args.store} as it is")
+    elif args.store:
+        Gate(args.file, store=args.store).close()
+        lines.append(f"made a store in {args.store}")
+    show(args, {"policy": args.file, "store": args.store}, lines)
+    return OK
+
+
+def _check(args: argparse.Namespace) -> int:
+    # A file that cannot be read is bad input, not a bad policy.
+    Path(args.file).open("rb").close()
+    try:
+        declared = _native.describe_policy(args.file)
+    except PolicyError as error:
+        show(args, {"ok": False, "error": str(error), "line": error.line}, [str(error)])
+        return FAILED
+    unrestored = []
+    if args.store:
+        unrestored = StoreReader(args.store).replica(args.file).status()["store"]["unrestored"]
+    lines = [f"{space}: {', '.join(names)}" for space, names in declared.items() if names]
+    if unrestored:
+        verdict = f"lacks a rank, clearance or account of: {', '.join(unrestored)}"
+    else:
+        verdict = "ok"
+    result = {"ok": not unrestored, "declares": declared, "unrestored": unrestored}
+    show(args, result, [*lines, f"{args.file}: {verdict}"])
+    return FAILED if unrestored else OK

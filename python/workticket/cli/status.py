@@ -1,0 +1,139 @@
+"""``workticket status``: what a gate is doing."""
+
+from __future__ import annotations
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from workticket.cli import FAILED, OK, Subparsers
+from workticket.cli._store import LocalStore, add_command, add_timeout, moment, show
+
+_Fields = Mapping[str, Any]
+# Shadow mode lets a tree grow to any depth.
+_DEEPEST_INDENT = 16
+
+
+def register(subparsers: Subparsers) -> None:
+    parser = add_command(
+        subparsers,
+        "status",
+        run,
+        "show stops, live tickets, balances, pending approvals and the record's health",
+        "With no owner running, it shows what the store has saved. Exits with 0 only if the "
+        "owner answers and can write its record.",
+    )
+    add_timeout(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    status = LocalStore(args.store).status(args.timeout)
+    show(args, status, describe(status))
+    return FAILED if status["unreachable"] or status["record"]["stalled"] else OK
+
+
+def describe(status: _Fields) -> Iterator[str]:
+    if status["unreachable"]:
+        yield f"{status['unreachable']}; this is what the store has saved"
+    else:
+        yield f"owner: process {status['owner']}"
+        yield from _mode(status["mode"])
+        counts = (f"{n:,} {name.replace('_', ' ')}" for name, n in status["counts"].items() if n)
+        yield f"since it started: {', '.join(counts) or 'nothing decided'}"
+    yield from _record(status["record"], status["store"])
+
+    waiting = {order["name"] for order in status["waiting"]}
+    yield from _section("stops", [_stop(stop, stop["name"] in waiting) for stop in status["stops"]])
+    if not status["unreachable"]:
+        yield from _section("live tickets", list(_tree(status["tickets"])))
+        yield from _section("pending approvals", [_approval(it) for it in status["pending"]])
+    yield from _section("accounts", list(_balances(status["accounts"])))
+
+
+def _section(title: str, lines: list[str]) -> Iterator[str]:
+    yield ""
+    yield f"{title}:" if lines else f"{title}: none"
+    yield from (f"  {line}" for line in lines)
+
+
+def _mode(mode: _Fields) -> Iterator[str]:
+    if mode["name"] == "staged":
+        yield f"mode: staged; only shadowing {', '.join(mode['shadowed'])}"
+    else:
+        yield "mode: enforce" if mode["name"] == "enforce" else "mode: shadow; nothing is blocked"
+
+
+def _record(record: _Fields | None, store: _Fields | None) -> Iterator[str]:
+    if record and record["stalled"]:
+        yield "record: STALLED, so new work is denied"
+    elif record:
+        yield f"record: writing; {record['backlog']:,} waiting, {record['lost']:,} lost"
+    if not store:
+        return
+    if store["failure"]:
+        yield f"  {store['failure']}"
+    yield f"head: {store['head']}"
+    if store["unrestored"]:
+        yield f"idle, as the policy lacks something they had: {', '.join(store['unrestored'])}"
+
+
+def _stop(stop: _Fields, is_waiting: bool) -> str:
+    if stop["name"] is None:
+        whom = "the whole vessel"
+    else:
+        whom = f"{stop['name']} (reaches {', '.join(stop['principals']) or 'nobody yet'})"
+    when = (
+        "ordered, and not saved by an owner yet" if is_waiting else f"since {moment(stop['since'])}"
+    )
+    return f"{whom}, {when}" + (f": {stop['reason']}" if stop["reason"] else "")
+
+
+def _tree(tickets: list[_Fields]) -> Iterator[str]:
+    children = defaultdict(list)
+    for ticket in reversed(tickets):
+        children[ticket["parent"]].append(ticket)
+    stack = [(root, 0) for root in children[None]]
+    while stack:
+        ticket, depth = stack.pop()
+        yield "  " * min(depth, _DEEPEST_INDENT) + _ticket(ticket)
+        stack += [(child, depth + 1) for child in children[ticket["id"]]]
+
+
+def _ticket(ticket: _Fields) -> str:
+    parts = [f"#{ticket['id']} {ticket['principal'] or '?'} {ticket['kind']}"]
+    if ticket["work_item"]:
+        parts.append(f"on {ticket['work_item']}")
+    if any(ticket["spent"].values()):
+        parts.append(f"spent {_amounts(ticket['spent'])}")
+    parts.append(f"until {moment(ticket['expires_at'])}")
+    if ticket["would_deny"]:
+        parts.append(f"would be denied: {ticket['would_deny']}")
+    return ", ".join(parts)
+
+
+def _approval(asked: _Fields) -> str:
+    parts = [f"{asked['id']}: {asked['principal']} asks for {asked['kind']}"]
+    for field in ("origin", "work_item", "scope", "clearance", "account", "facts", "ttl"):
+        if value := asked[field]:
+            text = " ".join(value) if isinstance(value, list) else value
+            parts.append(f"{field.replace('_', ' ')} {text}")
+    parts += [f"{field} {_amounts(asked[field])}" for field in ("estimate", "cap") if asked[field]]
+    if asked["chain"]:
+        parts.append("under " + " > ".join(f"#{t['id']} {t['principal']}" for t in asked["chain"]))
+    return ", ".join([*parts, f"until {moment(asked['expires_at'])}"])
+
+
+def _balances(accounts: Mapping[str, _Fields]) -> Iterator[str]:
+    for name, account in accounts.items():
+        for unit, limit in account["limit"].items():
+            line = (
+                f"{name} {unit}: {account['spent'][unit]:,} spent, {account['held'][unit]:,} held"
+            )
+            yield line + (
+                ", no limit" if limit is None else f", {account['left'][unit]:,} left of {limit:,}"
+            )
+
+
+def _amounts(amounts: Mapping[str, int | None]) -> str:
+    return " ".join(f"{unit}={'unlimited' if n is None else n}" for unit, n in amounts.items())
