@@ -40,7 +40,9 @@ mod ticket;
 pub use clock::TestClock;
 pub use error::{Error, nearest};
 pub use events::NamedEvent;
-pub use gate::{Decision, Escalation, Gate, HookRequest, NearLimit, Options, Raw, Testing};
+pub use gate::{
+    Decision, Escalation, Gate, HookRequest, Lineage, NearLimit, Options, Raw, Testing,
+};
 pub use heap::{Heap, HeapTable};
 pub use hold::Hold;
 pub use policy::{Policy, PolicyError};

@@ -7,16 +7,22 @@ use workticket_host::{Answer, Enrollment, Limit, Mode, ModeStatus, Restriction};
 
 use crate::convert::{Arg, ByUnit, Names, OMITTED, by_unit, plain, unknown};
 use crate::errors::OrRaise;
+use crate::flight;
 use crate::gate::{Gate, is_enforcing};
 use crate::policy;
 use crate::ticket::Ticket;
 
 /// What a stop did. It is falsy if the name reached nobody.
-#[pyclass(frozen, get_all, module = "workticket")]
+#[pyclass(frozen, module = "workticket")]
 pub(crate) struct StopResult {
+    #[pyo3(get)]
     known: bool,
+    #[pyo3(get)]
     enforced: bool,
+    #[pyo3(get)]
     revoked: u64,
+    /// The running work that it reached, if any is tracked.
+    pub(crate) reached: Option<Py<PyAny>>,
 }
 
 #[pymethods]
@@ -114,6 +120,7 @@ impl Gate {
             known: stopped.known,
             enforced: stopped.enforced,
             revoked: stopped.revoked,
+            reached: flight::end_stopped(py, &self.inner, name)?,
         })
     }
 

@@ -7,7 +7,9 @@ mod convert;
 mod current;
 mod decide;
 mod errors;
+mod flight;
 mod gate;
+mod guard;
 mod hold;
 mod outcome;
 mod policy;
@@ -30,7 +32,11 @@ mod _native {
     #[pymodule_export]
     use crate::errors::explain_code;
     #[pymodule_export]
+    use crate::flight::Lineage;
+    #[pymodule_export]
     use crate::gate::Gate;
+    #[pymodule_export]
+    use crate::guard::{Checkpoint, Guarded, excuse};
     #[pymodule_export]
     use crate::hold::Hold;
     #[pymodule_export]

@@ -15,13 +15,36 @@ from workticket._native import (
     current,
 )
 
+TYPE_CHECKING = False  # spares the import of typing
+if TYPE_CHECKING:
+    from workticket._executor import Executor
+    from workticket._flight import InFlight
+    from workticket._intercept import Interception, intercept
+else:
+    # These need asyncio, logging or subprocess, so they load when they are first used.
+    _LATE = {
+        "Executor": "_executor",
+        "InFlight": "_flight",
+        "Interception": "_intercept",
+        "intercept": "_intercept",
+    }
+
+    def __getattr__(name):
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(__import__(f"{__name__}.{_LATE[name]}", fromlist=[name]), name)
+
+
 __all__ = [
     "Balance",
     "Denial",
     "Denied",
     "Escalation",
+    "Executor",
     "Gate",
     "Hold",
+    "InFlight",
+    "Interception",
     "NearLimit",
     "PolicyError",
     "Refused",
@@ -31,4 +54,5 @@ __all__ = [
     "StoreReader",
     "Ticket",
     "current",
+    "intercept",
 ]

@@ -3,6 +3,8 @@ from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, 
 from contextvars import ContextVar
 from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack, final
 
+from workticket._flight import InFlight
+
 _Sink: TypeAlias = Literal["model", "tool", "spawn", "egress", "store", "post"]
 _Origin: TypeAlias = Literal["captain", "agent", "schedule", "federation_peer", "system"]
 _Mode: TypeAlias = Literal["enforce", "shadow"]
@@ -84,6 +86,17 @@ class Gate:
         """`Ticket.check` on the current ticket. None is `ticket_missing`."""
     def allows(self, sink: _Sink, name: str = ..., *, principal: str = ...) -> bool: ...
     def hold(self, sink: _Sink, amounts: _Amounts, name: str = ...) -> Hold: ...
+    def guard(
+        self,
+        sink: _Sink,
+        name: str | Callable[..., str] = ...,
+        *,
+        estimate: _Amounts | Callable[..., _Amounts] | None = None,
+        usage: Callable[[Any], _Amounts | None] | None = None,
+    ) -> Callable[[_Function], _Function]:
+        """A decorator that checks the current ticket before the body and each streamed item."""
+    def in_flight(self) -> list[InFlight]:
+        """The tracked work that is running under any of its tickets, live or ended."""
     def stop(self, name: str = ..., *, reason: str = "") -> StopResult:
         """Stop whoever the name reaches, now or later. With no name, the whole vessel."""
     def lift(self, name: str = ...) -> bool:
@@ -161,6 +174,8 @@ class Ticket:
         """Call back once, on any thread, with the code that it ends with."""
     def use(self) -> Use[Ticket]:
         """Make it current for a `with` block, and leave it open."""
+    def adopt(self, work: _T) -> _T:
+        """Tie an asyncio task or a child process to it, so that a stop ends that too."""
     def bind(self, function: _Function) -> _Function:
         """Wrap a function to run with this ticket current, on any thread and at each step."""
     def __enter__(self) -> Self: ...
@@ -277,6 +292,16 @@ class StopResult:
     def enforced(self) -> bool: ...
     @property
     def revoked(self) -> int: ...
+    @property
+    def in_flight(self) -> list[InFlight]:
+        """The tracked work that it reached and that is running now."""
+    @property
+    def drained(self) -> bool:
+        """Whether nothing is in flight now."""
+    def wait(self, timeout: float | None = None) -> bool:
+        """Block until it has drained or the time is up, and return whether it has."""
+    def wait_async(self, timeout: float | None = None) -> Coroutine[Any, Any, bool]:
+        """Like `wait`, but lets the event loop run."""
     def __bool__(self) -> bool: ...
 
 @final
@@ -351,6 +376,34 @@ class TestTicket:
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
 
+@final
+class Checkpoint:
+    """A sink and a name at one gate, resolved once."""
+
+    def __new__(cls, gate: Gate, sink: _Sink, name: str = ...) -> Self: ...
+    def enter(self, ticket: object) -> Hold | None: ...
+    def check(self, ticket: object) -> None: ...
+    def passes(self, ticket: object) -> bool: ...
+
+@final
+class Guarded:
+    def __new__(
+        cls, checkpoint: Checkpoint, function: object, twin: object, follow: object
+    ) -> Self: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+@final
+class Lineage:
+    """Whose work a ticket is: its principal's and its ancestors'."""
+
+    def __new__(cls, ticket: Ticket) -> Self: ...
+    @staticmethod
+    def key(ticket: Ticket) -> tuple[int, int]: ...
+    @property
+    def stopped(self) -> bool: ...
+    def enforces(self, *sinks: _Sink) -> bool: ...
+
+def excuse(gate: Gate, error: Exception) -> None: ...
 def current() -> Ticket | None:
     """The current ticket."""
 

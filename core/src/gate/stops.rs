@@ -97,6 +97,11 @@ impl<S: Storage> Gate<S> {
         self.roster.marked_by(name)
     }
 
+    /// Whether the vessel's stop stands, and does not spare `principal`.
+    pub fn vessel_stop_reaches(&self, principal: PrincipalId) -> bool {
+        self.vessel_stop.is_some() && !self.is_essential(Some(principal))
+    }
+
     /// Takes over a stop from before a restart, with the ids that it marked. Call it after
     /// enrolling those, and before deciding anything.
     pub fn restore_stop(&mut self, saved: &StopInfo, marked: &[&str]) {

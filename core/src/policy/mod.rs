@@ -165,6 +165,11 @@ impl<S: Storage> Policy<S> {
             .map(|(_, word)| &*word.text)
     }
 
+    /// Whether some unit's `each` counts the calls at `sink`.
+    pub fn counts_calls(&self, sink: crate::Sink) -> bool {
+        self.units.iter().any(|unit| unit.each.is_some() && unit.closes & sink.bit() != 0)
+    }
+
     /// How many distinct patterns it has, leaving out `*`.
     pub fn pattern_count(&self) -> usize {
         self.patterns.len()

@@ -105,6 +105,11 @@ impl Gate {
         })
     }
 
+    /// Whether some unit's `each` counts the calls at `sink`. No reload changes the answer.
+    pub fn counts_calls(&self, sink: workticket::Sink) -> Result<bool, Error> {
+        Ok(self.lock()?.core.policy().counts_calls(sink))
+    }
+
     /// What is enforced.
     pub fn mode(&self) -> Result<Mode, Error> {
         Ok(self.lock()?.core.mode())

@@ -4,6 +4,7 @@
 mod control;
 mod decide;
 mod escalation;
+mod lineage;
 mod notices;
 mod raw;
 mod seal;
@@ -19,6 +20,7 @@ use workticket::{Checker, Config, Mode, Now, Resolver, Sink, Slot, Space};
 use decide::Hook;
 pub use decide::{Decision, HookRequest};
 pub use escalation::Escalation;
+pub use lineage::Lineage;
 pub use notices::NearLimit;
 use notices::Notices;
 pub use raw::Raw;

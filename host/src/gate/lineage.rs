@@ -1,0 +1,55 @@
+//! Whose work a ticket was, for ending what it left running.
+
+use workticket::PrincipalId;
+
+use super::Gate;
+use crate::error::Error;
+use crate::ticket::Ticket;
+
+/// The principals of a ticket and of its ancestors. It outlives the ticket, and grants nothing.
+#[derive(Debug)]
+pub struct Lineage {
+    gate: Gate,
+    principals: Vec<PrincipalId>,
+}
+
+impl Ticket {
+    /// Whose work it is. Once it has ended, its ancestors are no longer known.
+    pub fn lineage(&self) -> Result<Lineage, Error> {
+        let principals = self.gate().read(|state| {
+            let ancestors = state.core.chain(self.raw()).skip(1).map(|(info, _)| info.principal);
+            ancestors.chain([self.admission().principal]).flatten().collect()
+        })?;
+        Ok(Lineage { gate: self.gate().clone(), principals })
+    }
+
+    /// Tells it from every other ticket in this process, whichever gate issued that.
+    pub fn process_wide_id(&self) -> (u64, u64) {
+        (self.gate().0.serial, self.id())
+    }
+}
+
+impl Lineage {
+    /// The gate that issued the ticket.
+    pub fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
+    /// Whether any standing stop reaches one of its principals.
+    pub fn is_stopped(&self) -> Result<bool, Error> {
+        self.gate.read(|state| {
+            self.principals.iter().any(|&id| {
+                state.core.vessel_stop_reaches(id)
+                    || state.core.principal(id).is_some_and(|principal| principal.stopped)
+            })
+        })
+    }
+
+    /// Whether the stop made under `name` does; with no name, the vessel's.
+    pub fn is_stopped_by(&self, name: Option<&str>) -> Result<bool, Error> {
+        self.gate.read(|state| match name {
+            Some(name) => state.core.marked_by(name).any(|id| self.principals.contains(&id)),
+            None => self.principals.iter().any(|&id| state.core.vessel_stop_reaches(id)),
+        })
+    }
+}

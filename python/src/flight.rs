@@ -1,0 +1,128 @@
+//! What `_flight.py` needs to track running work, and the methods that lead to it.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
+use workticket_host as host;
+use workticket_host::Mode;
+
+use crate::control::StopResult;
+use crate::convert::{from_package, sink};
+use crate::errors::OrRaise;
+use crate::gate::Gate;
+use crate::ticket::Ticket;
+
+/// Until some work is tracked, a stop need not call Python.
+static TRACKING: AtomicBool = AtomicBool::new(false);
+
+/// Whose work a ticket is: its principal's and its ancestors'.
+#[pyclass(frozen, module = "workticket._native")]
+pub(crate) struct Lineage(host::Lineage);
+
+#[pymethods]
+impl Lineage {
+    #[new]
+    fn new(py: Python, ticket: &Ticket) -> PyResult<Self> {
+        TRACKING.store(true, SeqCst);
+        ticket.inner.lineage().or_raise(py).map(Self)
+    }
+
+    #[staticmethod]
+    fn key(ticket: &Ticket) -> (u64, u64) {
+        ticket.inner.process_wide_id()
+    }
+
+    #[getter]
+    fn stopped(&self, py: Python) -> PyResult<bool> {
+        self.0.is_stopped().or_raise(py)
+    }
+
+    /// Whether its gate enforces every one of these sinks.
+    #[pyo3(signature = (*sinks))]
+    fn enforces(&self, sinks: &Bound<PyTuple>) -> PyResult<bool> {
+        let mode = self.0.gate().mode().or_raise(sinks.py())?;
+        sinks
+            .iter_borrowed()
+            .try_fold(true, |all, name| Ok(all && mode.enforces(Mode::sink(sink(name)?))))
+    }
+}
+
+/// The tracked groups of work under `gate` whose lineage is `wanted`.
+fn groups<'py>(
+    py: Python<'py>,
+    gate: &host::Gate,
+    wanted: impl Fn(&host::Lineage) -> PyResult<bool>,
+) -> PyResult<Bound<'py, PyList>> {
+    let found = PyList::empty(py);
+    for group in from_package!(py, "_flight", "groups")?.call0()?.try_iter()? {
+        let group = group?;
+        let lineage = group.getattr(pyo3::intern!(py, "lineage"))?.cast_into::<Lineage>()?;
+        let lineage = &lineage.get().0;
+        if lineage.gate().is(gate) && wanted(lineage)? {
+            found.append(group)?;
+        }
+    }
+    Ok(found)
+}
+
+/// Ends the tracked work that the stop just made under `name` reaches, and returns it.
+pub(crate) fn end_stopped(
+    py: Python,
+    gate: &host::Gate,
+    name: Option<&str>,
+) -> PyResult<Option<Py<PyAny>>> {
+    if !TRACKING.load(SeqCst) {
+        return Ok(None);
+    }
+    let reached = groups(py, gate, |lineage| lineage.is_stopped_by(name).or_raise(py))?;
+    from_package!(py, "_flight", "end")?.call1((&reached,))?;
+    Ok(Some(reached.into_any().unbind()))
+}
+
+#[pymethods]
+impl Gate {
+    /// The tracked work that is running under any of its tickets, live or ended.
+    fn in_flight<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        from_package!(py, "_flight", "in_flight")?.call1((groups(py, &self.inner, |_| Ok(true))?,))
+    }
+}
+
+#[pymethods]
+impl Ticket {
+    /// Tie an asyncio task or a child process to it, so that a stop ends that too. Returns `work`.
+    fn adopt<'py>(this: &Bound<'py, Self>, work: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        from_package!(this.py(), "_flight", "adopt")?.call1((this, &work)).map(|_| work)
+    }
+}
+
+#[pymethods]
+impl StopResult {
+    /// The tracked work that it reached and that is running now.
+    #[getter]
+    fn in_flight<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        from_package!(py, "_flight", "in_flight")?.call1((&self.reached,))
+    }
+
+    /// Whether nothing is in flight now.
+    #[getter]
+    fn drained(&self, py: Python) -> PyResult<bool> {
+        self.in_flight(py)?.is_empty()
+    }
+
+    /// Block until it has drained or the time is up, and return whether it has.
+    #[pyo3(signature = (timeout=None))]
+    fn wait<'py>(&self, py: Python<'py>, timeout: Option<f64>) -> PyResult<Bound<'py, PyAny>> {
+        from_package!(py, "_flight", "wait")?.call1((&self.reached, timeout))
+    }
+
+    /// Like `wait`, but lets the event loop run.
+    #[pyo3(signature = (timeout=None))]
+    fn wait_async<'py>(
+        &self,
+        py: Python<'py>,
+        timeout: Option<f64>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        from_package!(py, "_flight", "wait_async")?.call1((&self.reached, timeout))
+    }
+}

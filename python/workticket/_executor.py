@@ -1,0 +1,36 @@
+"""A thread pool that carries the ticket."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+from workticket import _flight
+from workticket._native import current
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class Executor(ThreadPoolExecutor):
+    """Runs each job under the ticket that was current when it was submitted.
+
+    A stop lists the job as in flight until it returns. It suits ``loop.set_default_executor``.
+    """
+
+    __module__ = "workticket"
+
+    def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
+        ticket = current()
+        job = fn if ticket is None else ticket.bind(fn)
+        work = _flight.begin(ticket, "thread", getattr(fn, "__qualname__", type(fn).__name__))
+        try:
+            # A new worker may inherit this context, and would run later jobs under its ticket.
+            future = contextvars.Context().run(super().submit, job, *args, **kwargs)
+        except BaseException:
+            work.finish()
+            raise
+        future.add_done_callback(lambda _: work.finish())
+        return future

@@ -1,0 +1,86 @@
+"""The process-wide backstop: checks the current ticket at every spawn and outbound socket."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Literal, Self
+
+from workticket import _exempt
+from workticket._intercept import _sockets, _spawns
+from workticket._intercept._patches import Patches
+from workticket._native import Gate
+
+_SINKS: tuple[Literal["spawn", "egress"], ...] = ("spawn", "egress")
+_lock = threading.Lock()
+_standing: list[Patches] = []
+
+
+class Interception:
+    """An interception in force. ``remove`` or the end of a ``with`` block takes it away."""
+
+    __module__ = "workticket"
+
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+
+    def remove(self) -> None:
+        """Put the standard library back as it was. A stop still ends the processes it tracked."""
+        with _lock:
+            self._patches.undo()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def intercept(
+    gate: Gate,
+    *,
+    only: Iterable[Literal["spawn", "egress"]] = _SINKS,
+    exempt_hosts: Iterable[str] = (),
+) -> Interception:
+    """Check every subprocess at ``spawn``, and every outbound socket and lookup at ``egress``.
+
+    ``exempt_hosts`` are reached with no check, by anyone: a database, say, or a message broker.
+    """
+    if not isinstance(gate, Gate):
+        raise TypeError(f"intercept takes a Gate, not {type(gate).__name__}")
+    sinks, hosts = _names(only, "only"), _names(exempt_hosts, "exempt_hosts")
+    if not sinks or not sinks <= set(_SINKS):
+        raise ValueError(f"only must list 'spawn', 'egress' or both, not {sorted(sinks)}")
+    with _lock:
+        if any(patches.in_force for patches in _standing):
+            raise RuntimeError("this process is already intercepted; remove() that first")
+        patches = Patches()
+        _standing[:] = [patches]
+        if "spawn" in sinks:
+            _spawns.prepare(patches, gate)
+        if "egress" in sinks:
+            _sockets.prepare(patches, gate, hosts)
+        patches.apply()
+    return Interception(patches)
+
+
+def _names(given: Iterable[str], what: str) -> set[str]:
+    names = set(given)
+    if isinstance(given, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{what} must be a list of names")
+    return names
+
+
+def _leave_forked_child_alone() -> None:
+    """The child cannot use the gate, and like any other child it was checked as it started."""
+    global _lock
+    _lock = threading.Lock()
+    _exempt.thread.is_exempt = False
+    for patches in _standing:
+        patches.in_force = False
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_forked_child_alone)

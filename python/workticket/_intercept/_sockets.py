@@ -1,0 +1,202 @@
+"""Checks each outbound connection, datagram and name lookup at the ``egress`` sink."""
+
+from __future__ import annotations
+
+import _socket
+import asyncio
+import contextvars
+import ipaddress
+import socket
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from workticket import _exempt
+from workticket._intercept._patches import Patches
+from workticket._native import Checkpoint, Gate, current
+
+_MOST_ADDRESSES = 4096
+_MOST_NAMES_EACH = 64
+_INTERNET = (socket.AF_INET, socket.AF_INET6)
+_SHORTHANDS = {"": "0.0.0.0", "<broadcast>": "255.255.255.255"}
+
+_Original = Callable[..., Any]
+
+
+def prepare(patches: Patches, gate: Gate, exempt: Iterable[str]) -> None:
+    egress = _Egress(gate, exempt)
+    patches.add(socket.socket, "connect", egress.connect)
+    patches.add(socket.socket, "connect_ex", egress.connect)
+    patches.add(socket.socket, "sendto", egress.sendto)
+    patches.add(socket.socket, "sendmsg", egress.sendmsg)
+    patches.add(_socket, "getaddrinfo", egress.getaddrinfo)
+    patches.add(_socket, "gethostbyname", egress.gethostbyname)
+    patches.add(_socket, "gethostbyname_ex", egress.gethostbyname)
+    patches.add(_socket, "gethostbyaddr", egress.gethostbyaddr)
+    patches.add(_socket, "getnameinfo", egress.getnameinfo)
+    patches.add(asyncio.BaseEventLoop, "getaddrinfo", _loop_getaddrinfo)
+    patches.add(asyncio.BaseEventLoop, "getnameinfo", _loop_getnameinfo)
+    if sys.platform == "win32":
+        patches.add(socket, "socketpair", _socketpair)
+        # The Proactor loop goes around the socket's own methods.
+        patches.add(asyncio.IocpProactor, "connect", egress.proactor_connect)
+        patches.add(asyncio.IocpProactor, "sendto", egress.proactor_sendto)
+
+
+class _Egress:
+    def __init__(self, gate: Gate, exempt: Iterable[str]) -> None:
+        self._gate = gate
+        self._exempt = {_spelling(host) for host in exempt}
+        self._lock = threading.RLock()
+        self._names: OrderedDict[str, tuple[str, ...]] = OrderedDict()  # by address, newest first
+
+    def connect(self, original: _Original, sock: socket.socket, address: Any) -> Any:
+        self._check_address(sock, address)
+        return original(sock, address)
+
+    def sendto(self, original: _Original, sock: socket.socket, *args: Any) -> Any:
+        self._check_address(sock, args[-1] if len(args) > 1 else None)
+        return original(sock, *args)
+
+    def sendmsg(self, original: _Original, sock: socket.socket, *args: Any) -> Any:
+        self._check_address(sock, args[3] if len(args) > 3 else None)
+        return original(sock, *args)
+
+    def proactor_connect(self, original: _Original, proactor: Any, conn: Any, address: Any) -> Any:
+        self._check_address(conn, address)
+        return original(proactor, conn, address)
+
+    def proactor_sendto(
+        self,
+        original: _Original,
+        proactor: Any,
+        conn: Any,
+        buf: Any,
+        flags: int = 0,
+        addr: Any = None,
+    ) -> Any:
+        self._check_address(conn, addr)
+        return original(proactor, conn, buf, flags, addr)
+
+    def getaddrinfo(
+        self,
+        original: _Original,
+        host: Any,
+        port: Any,
+        family: int = 0,
+        type: int = 0,
+        proto: int = 0,
+        flags: int = 0,
+    ) -> Any:
+        name = _spelling(host) if host and isinstance(host, str | bytes) else None
+        is_to_listen = flags & socket.AI_PASSIVE and name and (_is_address(name) or _is_here(name))
+        if name and not is_to_listen and not flags & socket.AI_NUMERICHOST:
+            self._check(name)
+        found = original(host, port, family, type, proto, flags)
+        if name:
+            self._remember(name, (each[4][0] for each in found))
+        return found
+
+    def gethostbyname(self, original: _Original, host: Any) -> Any:
+        self._check_lookup(host)
+        found = original(host)
+        self._remember(_spelling(host), [found] if isinstance(found, str) else found[2])
+        return found
+
+    def gethostbyaddr(self, original: _Original, host: Any) -> Any:
+        self._check_lookup(host)
+        return original(host)
+
+    def getnameinfo(self, original: _Original, address: Any, flags: int) -> Any:
+        if isinstance(address, tuple) and address and not flags & socket.NI_NUMERICHOST:
+            self._check_lookup(address[0])
+        return original(address, flags)
+
+    def _check_lookup(self, host: Any) -> None:
+        # A server asks for its own name as it starts.
+        if isinstance(host, str | bytes | bytearray) and not _is_here(name := _spelling(host)):
+            self._check(name)
+
+    def _check_address(self, sock: socket.socket, address: Any) -> None:
+        host = address[0] if isinstance(address, tuple) and address else None
+        # Any other address is local, or one that the socket itself will reject.
+        if sock.family in _INTERNET and isinstance(host, str | bytes | bytearray):
+            self._check(_spelling(host))
+
+    def _check(self, host: str) -> None:
+        """An address passes as itself, or as any name that has resolved to it."""
+        names = (*self._names.get(host, ()), host)
+        if self._exempt.isdisjoint(names):
+            ticket = current()
+            checkpoints = [Checkpoint(self._gate, "egress", name) for name in names]
+            next((each for each in checkpoints if each.passes(ticket)), checkpoints[0]).check(
+                ticket
+            )
+
+    def _remember(self, name: str, addresses: Iterable[Any]) -> None:
+        with self._lock:
+            for address in {_spelling(each) for each in addresses if isinstance(each, str)} - {
+                name
+            }:
+                others = (other for other in self._names.get(address, ()) if other != name)
+                self._names[address] = (name, *others)[:_MOST_NAMES_EACH]
+                self._names.move_to_end(address)
+            while len(self._names) > _MOST_ADDRESSES:
+                self._names.popitem(last=False)
+
+
+def _loop_getaddrinfo(
+    _: _Original,
+    loop: Any,
+    host: Any,
+    port: Any,
+    *,
+    family: int = 0,
+    type: int = 0,
+    proto: int = 0,
+    flags: int = 0,
+) -> Any:
+    return _in_thread(loop, socket.getaddrinfo, host, port, family, type, proto, flags)
+
+
+def _loop_getnameinfo(_: _Original, loop: Any, sockaddr: Any, flags: int = 0) -> Any:
+    return _in_thread(loop, socket.getnameinfo, sockaddr, flags)
+
+
+def _in_thread(loop: Any, lookup: _Original, *args: Any) -> Any:
+    """What asyncio does, except that the ticket is not lost on the way."""
+    return loop.run_in_executor(None, contextvars.copy_context().run, lookup, *args)
+
+
+def _socketpair(original: _Original, *args: Any, **kwargs: Any) -> Any:
+    """Windows makes a pair by connecting to itself, and every event loop needs one."""
+    with _exempt.block():
+        return original(*args, **kwargs)
+
+
+def _spelling(host: str | bytes | bytearray) -> str:
+    """The name that the resolver will be asked for."""
+    if not isinstance(host, str):
+        host = host.decode("ascii", "backslashreplace")
+    elif not host.isascii():
+        host = host.encode("idna").decode()
+    if ":" in host:
+        host = host.partition("%")[0]
+    return _SHORTHANDS.get(host, host.lower().removesuffix("."))
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_here(name: str) -> bool:
+    if not _is_address(name):
+        return name in ("localhost", _spelling(socket.gethostname()))
+    address = ipaddress.ip_address(name)
+    return address.is_loopback or address.is_unspecified

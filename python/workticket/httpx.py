@@ -1,0 +1,191 @@
+"""Transports for ``httpx`` and ``httpx2`` that check each request's host at the ``egress`` sink.
+
+A client calls its transport once for each request, retry and redirect, whether or not the
+connection is pooled. The two packages differ only in name, so one pair of classes serves both.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import AsyncIterator, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self
+
+from workticket._errors import Refused
+from workticket._native import Checkpoint, Gate, current
+
+__all__ = ["AsyncTransport", "Transport"]
+
+if TYPE_CHECKING:
+    _EitherPackage = Any  # so that a type checker lets either package's clients take them
+else:
+    _EitherPackage = object
+
+
+class _Checking(_EitherPackage):  # type: ignore[misc]
+    _DEFAULT: str
+    _HANDLER: str
+
+    def __init__(self, gate: Gate, inner: Any = None, **options: Any) -> None:
+        if not isinstance(gate, Gate):
+            raise TypeError(f"gate must be a Gate, not {type(gate).__name__}")
+        if inner is not None and options:
+            raise TypeError("give options to the inner transport itself, or leave it out")
+        if inner is not None and not hasattr(inner, self._HANDLER):
+            raise TypeError(f"inner must be a transport like {self._DEFAULT}")
+        self._gate, self._inner, self._options = gate, inner, options
+        self._lock = threading.Lock()
+
+    def _inner_for(self, request: Any) -> Any:
+        # Only a request tells which package the client is from.
+        with self._lock:
+            if self._inner is None:
+                self._inner = getattr(_package(type(request)), self._DEFAULT)(**self._options)
+        return self._inner
+
+
+class Transport(_Checking):
+    """``Client(transport=Transport(gate))``. It sends through ``inner``, or else through an
+    ``HTTPTransport(**options)`` of the client's package."""
+
+    _DEFAULT, _HANDLER = "HTTPTransport", "handle_request"
+
+    def handle_request(self, request: Any) -> Any:
+        exchange = _Exchange(self._gate, request)
+        try:
+            return exchange.watch(self._inner_for(request).handle_request(request), _Body)
+        except BaseException:
+            exchange.end()
+            raise
+
+    def close(self) -> None:
+        if self._inner is not None:
+            self._inner.close()
+
+    def __enter__(self) -> Self:
+        if self._inner is not None:
+            self._inner.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._inner is not None:
+            self._inner.__exit__(*exception)
+
+
+class AsyncTransport(_Checking):
+    """Like ``Transport``, for an ``AsyncClient``."""
+
+    _DEFAULT, _HANDLER = "AsyncHTTPTransport", "handle_async_request"
+
+    async def handle_async_request(self, request: Any) -> Any:
+        exchange = _Exchange(self._gate, request)
+        try:
+            response = await self._inner_for(request).handle_async_request(request)
+            return exchange.watch(response, _AsyncBody)
+        except BaseException:
+            exchange.end()
+            raise
+
+    async def aclose(self) -> None:
+        if self._inner is not None:
+            await self._inner.aclose()
+
+    async def __aenter__(self) -> Self:
+        if self._inner is not None:
+            await self._inner.__aenter__()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._inner is not None:
+            await self._inner.__aexit__(*exception)
+
+
+class _Exchange:
+    """One request and its response, under the ticket that was current when it was sent."""
+
+    def __init__(self, gate: Gate, request: Any) -> None:
+        self._request, self._ticket = request, current()
+        self._checkpoint = Checkpoint(gate, "egress", request.url.raw_host.decode("ascii"))
+        self._hold = self._refusing(self._checkpoint.enter)
+
+    def check(self) -> None:
+        self._refusing(self._checkpoint.check)
+
+    def end(self) -> None:
+        # The response may be kept for long, and must not keep the ticket open.
+        hold, self._hold, self._ticket = self._hold, None, None
+        if hold:
+            hold.settle()
+
+    def watch(self, response: Any, body: Any) -> Any:
+        if response.is_closed:
+            self.end()
+        else:
+            stream = getattr(_package(type(response)), body.BASE)
+            response.stream = _both(body, stream)(response.stream, self)
+        return response
+
+    def _refusing(self, check: Any) -> Any:
+        try:
+            return check(self._ticket)
+        except Refused as refused:
+            # The anthropic SDK takes any error but its own for a lost connection, and retries.
+            sdk = sys.modules.get("anthropic")
+            if sdk is None or "anthropic-version" not in self._request.headers:
+                raise
+            raise _both(Refused, sdk.AnthropicError)(*refused.args) from None
+
+
+class _Body:
+    BASE = "SyncByteStream"
+
+    def __init__(self, inner: Any, exchange: _Exchange) -> None:
+        self._inner, self._exchange = inner, exchange
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._inner:
+            self._exchange.check()
+            yield chunk
+
+    def close(self) -> None:
+        try:
+            self._inner.close()
+        finally:
+            self._exchange.end()
+
+
+class _AsyncBody:
+    BASE = "AsyncByteStream"
+
+    def __init__(self, inner: Any, exchange: _Exchange) -> None:
+        self._inner, self._exchange = inner, exchange
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = aiter(self._inner)
+        try:
+            async for chunk in chunks:
+                self._exchange.check()
+                yield chunk
+        finally:
+            if hasattr(chunks, "aclose"):
+                await chunks.aclose()
+
+    async def aclose(self) -> None:
+        try:
+            await self._inner.aclose()
+        finally:
+            self._exchange.end()
+
+
+def _package(of: type) -> ModuleType:
+    """The package that a class of request or response, or else its base, comes from."""
+    return sys.modules[of.__mro__[-2].__module__.partition(".")[0]]
+
+
+@functools.cache
+def _both(ours: type, theirs: type) -> Any:
+    """A class of ours that another package takes for one of its own."""
+    namespace = {"__module__": ours.__module__, "__reduce__": lambda self: (ours, self.args)}
+    return type(ours.__name__, (ours, theirs), namespace)
