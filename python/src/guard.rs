@@ -60,10 +60,24 @@ impl Checkpoint {
         checked.or_else(|error| Err(error).or_refuse(ticket.py(), &self.target.effect()))
     }
 
+    /// Checks it again in the course of a call, and returns whether it has now been `spared`: let
+    /// through by shadow mode alone. That is counted once for a call, as a refusal would be.
+    fn recheck(&self, ticket: &Bound<PyAny>, spared: bool) -> PyResult<bool> {
+        if self.passes(ticket)? {
+            return Ok(spared);
+        }
+        let sink = host::Mode::sink(self.target.effect().sink);
+        if !spared || self.gate.mode().or_raise(ticket.py())?.enforces(sink) {
+            self.check(ticket)?;
+        }
+        Ok(true)
+    }
+
     /// Whether an enforcing sink would pass the ticket. It records nothing.
     fn passes(&self, ticket: &Bound<PyAny>) -> PyResult<bool> {
-        let verdict = self.gate.raw().verdict(self.presented(ticket)?.raw(), &self.target.effect());
-        Ok(verdict.or_raise(ticket.py())?.is_none())
+        let (gate, raw) = (self.gate.raw(), self.presented(ticket)?.raw());
+        Ok(raw.is_some_and(|raw| gate.passes_target(raw, &self.target))
+            || gate.verdict(raw, &self.target.effect()).or_raise(ticket.py())?.is_none())
     }
 }
 

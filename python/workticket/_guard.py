@@ -115,15 +115,16 @@ class Guard:
 class _Call:
     """One guarded call, from its first check to its end. It keeps the ticket that it began with."""
 
-    __slots__ = ("_checkpoint", "_guard", "_hold", "_ticket")
+    __slots__ = ("_checkpoint", "_guard", "_hold", "_spared", "_ticket")
 
     def __init__(
         self, guard: Guard, checkpoint: Checkpoint, ticket: object, hold: Hold | None
     ) -> None:
         self._guard, self._checkpoint, self._ticket, self._hold = guard, checkpoint, ticket, hold
+        self._spared = not checkpoint.passes(ticket)
 
     def check(self) -> None:
-        self._checkpoint.check(self._ticket)
+        self._spared = self._checkpoint.recheck(self._ticket, self._spared)
 
     def read(self, result: object) -> None:
         """Take note of a result or an item."""

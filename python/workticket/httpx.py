@@ -109,9 +109,10 @@ class _Exchange:
         self._request, self._ticket = request, current()
         self._checkpoint = Checkpoint(gate, "egress", request.url.raw_host.decode("ascii"))
         self._hold = self._refusing(self._checkpoint.enter)
+        self._spared = not self._checkpoint.passes(self._ticket)
 
     def check(self) -> None:
-        self._refusing(self._checkpoint.check)
+        self._spared = self._refusing(self._checkpoint.recheck, self._spared)
 
     def end(self) -> None:
         # The response may be kept for long, and must not keep the ticket open.
@@ -127,9 +128,9 @@ class _Exchange:
             response.stream = _both(body, stream)(response.stream, self)
         return response
 
-    def _refusing(self, check: Any) -> Any:
+    def _refusing(self, check: Any, *args: Any) -> Any:
         try:
-            return check(self._ticket)
+            return check(self._ticket, *args)
         except Refused as refused:
             # The anthropic SDK takes any error but its own for a lost connection, and retries.
             sdk = sys.modules.get("anthropic")

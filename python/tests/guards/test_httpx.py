@@ -1,0 +1,118 @@
+import inspect
+import pickle
+
+import pytest
+
+import workticket as wt
+from workticket.httpx import AsyncTransport, Transport
+
+
+def refused(code):
+    return pytest.raises(wt.Refused, match=code)
+
+
+async def done(result):
+    return await result if inspect.isawaitable(result) else result
+
+
+@pytest.fixture(params=["httpx", "httpx2"])
+def package(request):
+    return pytest.importorskip(request.param)
+
+
+@pytest.fixture(params=["sync", "async"])
+async def client(request, package, gate):
+    # The server speaks no TLS, and loading the certificates is slow.
+    if request.param == "sync":
+        with package.Client(transport=Transport(gate, verify=False)) as client:
+            yield client
+    else:
+        async with package.AsyncClient(transport=AsyncTransport(gate, verify=False)) as client:
+            yield client
+
+
+async def test_each_request_on_a_pooled_connection_is_checked(gate, client, server):
+    url = f"http://localhost:{server.port}/"
+    with gate.admit("scout", "turn", scope=["by_name"]):
+        for _ in range(2):
+            assert (await done(client.get(url))).json() == {"id": "reply"}
+        gate.stop("scout")
+        with refused("ticket_revoked"):
+            await done(client.get(url))
+    with refused("ticket_missing"):
+        await done(client.get(url))
+    assert len(server.requests) == 2 and len(set(server.requests)) == 1
+
+
+async def test_the_host_that_is_used_is_the_host_that_is_checked(gate, client, server):
+    with gate.admit("scout", "turn", scope=["by_name"]):
+        with refused("out_of_scope.*127.0.0.1"):
+            await done(client.get(f"http://localhost:{server.port}/away", follow_redirects=True))
+        with refused("out_of_scope.*127.0.0.1"):
+            await done(client.get(f"http://localhost@127.0.0.1:{server.port}/secret"))
+    assert [path for _, path in server.requests] == ["/away"]
+
+
+async def test_a_stop_ends_a_streamed_response(gate, client, package, server):
+    is_sync = isinstance(client, package.Client)
+    with gate.admit("scout", "turn"):
+        request = client.build_request("GET", f"http://127.0.0.1:{server.port}/drip")
+        response = await done(client.send(request, stream=True))
+        chunks = response.iter_bytes() if is_sync else response.aiter_bytes()
+        assert await done(next(chunks) if is_sync else anext(chunks)) == b"first"
+        gate.stop("scout")
+        server.go_on.set()
+        with refused("ticket_revoked"):
+            await done(next(chunks) if is_sync else anext(chunks))
+        await done(response.close() if is_sync else response.aclose())
+
+
+async def test_shadow_mode_sends_it_anyway(gate, client, server):
+    gate.set_mode("shadow")
+    assert (await done(client.get(f"http://127.0.0.1:{server.port}/"))).is_success
+    assert gate.status()["counts"]["without_ticket"] == 1
+
+
+async def test_it_agrees_with_the_interception(gate, intercepted, client, server):
+    with gate.admit("scout", "turn", scope=["by_name"]):
+        assert (await done(client.get(f"http://localhost:{server.port}/"))).is_success
+
+
+def test_an_inner_transport_and_a_unit_with_each(policy, package):
+    units = policy["units"] | {"fetches": {"closes": ["egress"], "each": 1}}
+    gate = wt.Gate(policy | {"units": units})
+    gate.enroll("scout", rank="crew")
+    inner = package.MockTransport(lambda _: package.Response(200, content=iter([b"a", b"b"])))
+    client = package.Client(transport=Transport(gate, inner))
+    with gate.admit("scout", "turn", cap={"fetches": 1}):
+        assert client.get("http://localhost/").text == "ab"
+        with refused("budget_exhausted"):
+            client.get("http://localhost/")
+    with pytest.raises(TypeError, match="inner must be"):
+        AsyncTransport(gate, package.BaseTransport())
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("name", ["OpenAI", "Anthropic"])
+async def test_an_sdk_neither_wraps_nor_retries_a_refusal(gate, server, name, is_async):
+    sdk = pytest.importorskip(name.lower())
+    prefix, transport = ("Async", AsyncTransport) if is_async else ("", Transport)
+    http = getattr(sdk, f"Default{prefix}HttpxClient")(transport=transport(gate, verify=False))
+    client = getattr(sdk, prefix + name)(
+        api_key="unused", base_url=f"http://localhost:{server.port}", http_client=http
+    )
+    create = (client.chat.completions if name == "OpenAI" else client.messages).create
+    ask = {"model": "small", "max_tokens": 5, "messages": [{"role": "user", "content": "Hello"}]}
+
+    with gate.admit("scout", "turn") as ticket:
+        metered = gate.guard(
+            "model", lambda model, **_: model, usage=lambda r: {"tokens": len(r.id)}
+        )
+        assert (await done(metered(create)(**ask))).id == "reply"
+        assert ticket.spent["tokens"] == 5
+        gate.stop("scout")
+        with refused("ticket_revoked") as raised:
+            await done(create(**ask))
+    await done(client.close())
+    assert len(server.requests) == gate.status()["counts"]["refused"] == 1
+    assert pickle.loads(pickle.dumps(raised.value)).code == "ticket_revoked"
