@@ -35,9 +35,11 @@ COMPARISONS = [
     Comparison(
         "call a guarded tool",
         [
-            Contender("by hand", by_hand.guarded_call),
+            ours(subject.guarded_call),
+            Contender("workticket, counting calls", partial(subject.guarded_call, counted=True)),
+            Contender("by hand", by_hand.guarded_call, goal=2),
             Contender("AGT govern, no audit", partial(agt.guarded_call, audit=False)),
-            Contender("AGT govern", partial(agt.guarded_call, audit=True)),
+            Contender("AGT govern", partial(agt.guarded_call, audit=True), goal=50),
             Contender("Tenuo guard", tenuo.guarded_call),
         ],
     ),

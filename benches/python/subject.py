@@ -5,7 +5,18 @@ from typing import Any
 
 import workticket as wt
 from timing import Case
-from workload import AGENT, AGENTS, ALLOWED, KINDS, RANKS, REQUESTS, TOOLS, verify, verify_scope
+from workload import (
+    AGENT,
+    AGENTS,
+    ALLOWED,
+    KINDS,
+    RANKS,
+    REQUESTS,
+    TOOLS,
+    echo,
+    verify,
+    verify_scope,
+)
 
 PLENTY = 10**18
 KIND = KINDS[0].name
@@ -88,3 +99,17 @@ def hold_and_settle() -> Case:
     assert ticket.spent == {"tokens": 500}
     statement = 'ticket.hold("model", {"tokens": 800}).settle({"tokens": 500})'
     return Case(statement, "ticket", [ticket] * len(REQUESTS))
+
+
+def guarded_call(*, counted: bool = False) -> Case:
+    """With `counted`, a unit has `each` at the sink, so every call is also held and settled."""
+    rules = policy()
+    if counted:
+        rules["units"]["calls"] = {"closes": ["tool"], "each": 1}
+    gate = crew(rules)
+    [ticket] = tickets(gate, 1)
+    with ticket.use():
+        verify_scope(lambda tool: gate.guard("tool", tool)(echo)("text"), wt.Refused)
+    case = Case('call("text")', "call", [gate.guard("tool", tool)(echo) for tool in AGENT.tools])
+    case.mean, case.p999 = ticket.bind(case.mean), ticket.bind(case.p999)
+    return case
