@@ -21,10 +21,27 @@ pub(super) struct Payer {
 /// The part of a hold that came out of reservations.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Drawn {
-    pub(super) amount: u64,
-    /// The depth of the highest ticket drawn on. What goes unused returns to that one, which all
-    /// the others can draw on again.
-    pub(super) depth: u8,
+    amount: u64,
+    from_highest: u64,
+    /// The depths of the nearest and the highest ticket drawn on.
+    nearest: u8,
+    highest: u8,
+}
+
+impl Drawn {
+    /// What the ticket at `depth` gets back. The highest is repaid first, and never more than it
+    /// lent, or its reservation would grow with each child.
+    #[inline]
+    fn refund(&self, depth: u8, actual: u64) -> u64 {
+        let unused = self.amount.saturating_sub(actual);
+        if depth == self.highest {
+            unused.min(self.from_highest)
+        } else if depth == self.nearest {
+            unused.saturating_sub(self.from_highest)
+        } else {
+            0
+        }
+    }
 }
 
 impl<S: Storage> Gate<S> {
@@ -88,7 +105,11 @@ impl<S: Storage> Gate<S> {
         let row = &self.tickets.rows[ticket];
         let overdraws =
             row.may_overdraw >> unit & 1 == 1 && self.tickets.tallies(ticket)[unit].cap.is_finite();
-        room.max(self.accounts.room(row.account, unit, unreserved, overdraws))
+        room.max(match self.accounts.room(row.account, unit, unreserved, overdraws) {
+            // What holds the account may be this ticket's own reservation, which no wait frees.
+            Room::Held => self.accounts.room(row.account, unit, wanted, overdraws),
+            in_account => in_account,
+        })
     }
 
     #[inline]
@@ -124,14 +145,14 @@ impl<S: Storage> Gate<S> {
         let mut next = payer.ticket;
         while let Some(id) = next {
             let row = &self.tickets.rows[id];
-            let (spender, is_lender) = (Spender::Ticket(row.id), row.depth == drawn.depth);
+            let (spender, refund) = (Spender::Ticket(row.id), drawn.refund(row.depth, actual));
             next = row.parent;
             let tally = &mut self.tickets.tallies_mut(id)[unit];
             let (cap, before, after) = (tally.cap, tally.spent, tally.spent.saturating_add(actual));
             (tally.held, tally.spent) = (tally.held.saturating_sub(held), after);
-            if is_lender && drawn.amount > actual {
-                tally.reserved = tally.reserved.saturating_add(drawn.amount - actual);
-                self.accounts.hold(payer.account, unit, drawn.amount - actual);
+            if refund > 0 {
+                tally.reserved = tally.reserved.saturating_add(refund);
+                self.accounts.hold(payer.account, unit, refund);
             }
             if let Some(limit) = cap.get() {
                 self.observer.spent(&Spending { spender, unit, before, after, limit });
@@ -151,7 +172,10 @@ impl<S: Storage> Gate<S> {
             let taken = (*reserved).min(amount - drawn.amount);
             *reserved -= taken;
             if taken > 0 {
-                drawn = Drawn { amount: drawn.amount + taken, depth: self.tickets.rows[id].depth };
+                let highest = self.tickets.rows[id].depth;
+                let nearest = drawn.nearest.max(highest);
+                drawn =
+                    Drawn { amount: drawn.amount + taken, from_highest: taken, nearest, highest };
                 self.accounts.release(payer.account, unit, taken);
             }
             next = self.tickets.rows[id].parent;

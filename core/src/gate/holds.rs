@@ -81,8 +81,7 @@ struct Row {
     ticket: u64,
     lapses: u64,
     held: Amounts,
-    drawn: Amounts,
-    drawn_depth: [u8; UNITS],
+    drawn: [Drawn; UNITS],
     /// Its ticket, and once that has ended, the nearest ancestor that has not.
     owner: Option<Id>,
     /// Among its owner's holds, or among the free rows.
@@ -285,8 +284,7 @@ impl<S: Storage> Gate<S> {
             ticket: event.ticket,
             lapses: u64::MAX,
             held,
-            drawn: drawn.map(|drawn| drawn.amount),
-            drawn_depth: drawn.map(|drawn| drawn.depth),
+            drawn,
             owner: None,
             links: Links::NONE,
             principal: event.principal,
@@ -354,12 +352,11 @@ impl<S: Storage> Gate<S> {
         let row = self.holds.rows[place];
         for unit in (0..self.policy.units.len()).filter(|&unit| row.held[unit] | actual[unit] != 0)
         {
-            let drawn = Drawn { amount: row.drawn[unit], depth: row.drawn_depth[unit] };
             self.charge(
                 Payer { ticket: row.owner, account: row.account },
                 unit,
                 row.held[unit],
-                drawn,
+                row.drawn[unit],
                 actual[unit],
             );
         }
