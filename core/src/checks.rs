@@ -189,7 +189,7 @@ impl<S: Storage> Case<'_, S> {
         self.run(last, |check, verdict| {
             match verdict {
                 Ok(()) => {}
-                Err(Code::ApprovalRequired) => needs_approval = true,
+                Err(Code::ApprovalRequired) if check == Check::Agency => needs_approval = true,
                 Err(code) => denied = fail(Denial { check, code }),
             }
             !denied
