@@ -207,15 +207,18 @@ impl<S: Storage> Roster<S> {
             Ok(())
         };
         aliases.iter().chain([&id]).try_for_each(|name| vet_name(name, name))?;
+        let known = self.with_id(id);
+        let is_new_name = |role, name: &str| !known.is_some_and(|id| self.has_name(id, role, name));
+        let mut bindings = aliases.iter().filter(|name| is_new_name(Role::Alias, name)).count();
         if let Some(callsign) = callsign {
             let folded =
                 names::fold(callsign).ok_or(Error::Limit("bytes in a name", limits::NAME_BYTES))?;
             vet_name(callsign, &folded)?;
+            bindings += usize::from(is_new_name(Role::Callsign, &folded));
         }
         change.state.map_or(Ok(()), require_fit::<S::Text>)?;
 
-        let is_new = self.with_id(id).is_none();
-        let bindings = aliases.len() + usize::from(callsign.is_some());
+        let is_new = known.is_none();
         if is_new && self.room() == 0 {
             return Err(Error::Full("principals"));
         }

@@ -121,6 +121,18 @@ impl<S: Storage> Roster<S> {
         self.bindings_of(id, role).map(|binding| &*self.names[self.bindings[binding].owner].text)
     }
 
+    pub(super) fn has_name(&self, id: PrincipalId, role: Role, name: &str) -> bool {
+        self.names_of(id, role).any(|held| held == name)
+    }
+
+    /// Stops that met a principal's first new names may have taken the room meant for the rest.
+    fn trade_mark_for_pin(&mut self, id: PrincipalId) {
+        if let Some(mark) = { self.bindings_of(id, Role::Mark).next() } {
+            self.unbind(mark);
+            self.principals[id].pinned = true;
+        }
+    }
+
     pub(super) fn set_names(&mut self, id: PrincipalId, role: Role, names: &[&str]) -> bool {
         let mut changed = false;
         let mut next = self.get(id).first_binding;
@@ -133,6 +145,9 @@ impl<S: Storage> Roster<S> {
             }
         }
         for name in names {
+            if self.bindings.room() == 0 && !self.has_name(id, role, name) {
+                self.trade_mark_for_pin(id);
+            }
             if let Some(entry) = self.intern(name)
                 && self.bind(id, entry, role) == Some(true)
             {
