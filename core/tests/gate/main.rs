@@ -1,0 +1,20 @@
+//! The core through its public interface, as one binary.
+
+#![expect(clippy::unwrap_used, reason = "the tests' helpers fail by panicking too")]
+
+mod accounts;
+mod approvals;
+mod authority;
+mod checks;
+mod fixed;
+mod holds;
+mod identity;
+mod keys;
+mod patterns;
+mod record;
+mod sequences;
+mod shadow;
+mod ship;
+mod tickets;
+mod vocabulary;
+mod work_items;

@@ -1,0 +1,46 @@
+//! Restrictions that a host publishes on a task.
+
+use crate::ship::*;
+
+const TASK: Request = Request { work_item: Some("task"), ..Request::new("wes", "turn") };
+
+#[test]
+fn a_withheld_class_leaves_live_tickets_for_good() {
+    let mut ship = ship();
+    let (parent, unrelated) = (ship.admit(TASK), ship.admit(turn("wes")));
+    let child = ship.admit(Request { work_item: Some("subtask"), ..under(parent, TASK) });
+    ship.gate
+        .restrict("task", &Restriction { withhold: &["web"], ..Default::default() }, ship.now)
+        .unwrap();
+    assert_eq!(ship.denied(Request { scope: Some(&["web"]), ..TASK }), Code::ScopeNotGranted);
+    ship.gate.restrict("task", &Restriction::default(), ship.now).unwrap();
+    let fresh = ship.admit(TASK);
+    assert_eq!(
+        [parent, child, unrelated, fresh].map(|ticket| ship.passes(ticket, WEB)),
+        [false, false, true, true]
+    );
+}
+
+#[test]
+fn a_block_keeps_out_new_work_and_renewals_and_lets_running_work_finish() {
+    let mut ship = ship();
+    let running = ship.admit(TASK);
+    ship.gate
+        .restrict(
+            "task",
+            &Restriction { only_kinds: Some(&["run"]), ..Default::default() },
+            ship.now,
+        )
+        .unwrap();
+    ship.reload(TERMS);
+    for request in [
+        TASK,
+        under(running, turn("kim")),
+        Request { work_item: Some("other"), ..under(running, TASK) },
+    ] {
+        assert_eq!(ship.denial(request), (Check::Scope, Code::WorkItemBlocked));
+    }
+    assert_eq!(ship.gate.renew(running, ship.now).unwrap_err().code, Code::WorkItemBlocked);
+    assert!(ship.passes(running, MODEL));
+    ship.admit(Request { kind: "run", ..TASK });
+}

@@ -1,0 +1,299 @@
+use std::array::from_fn;
+use std::iter::successors;
+
+use super::{Account, Effect, INVALID, Model, Name, Pass, PerUnit, Request, UNITS, UNLIMITED};
+
+/// How long a hold may outlive its ticket.
+const GRACE: u64 = 60;
+
+/// An account, which keeps its last terms when a reload drops it.
+pub struct Ledger {
+    terms: Account,
+    ends: u64,
+    spent: PerUnit<u64>,
+    top_up: PerUnit<u64>,
+}
+
+pub struct Hold {
+    ticket: Option<usize>,
+    account: Option<Name>,
+    taken: u64,
+    held: PerUnit<u64>,
+    charged: PerUnit<u64>,
+    /// What each reservation lent it, nearest first.
+    loans: PerUnit<Vec<(usize, u64)>>,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Open,
+    Lapsed,
+    Ended,
+}
+
+/// A limit, what is spent of it, and what others hold of it.
+type Budget = (u64, u64, u64);
+
+fn shortfall(wanted: u64, budgets: &[Budget]) -> Option<Name> {
+    if budgets.iter().any(|&(limit, spent, _)| spent + wanted > limit) {
+        return Some("budget_exhausted");
+    }
+    budgets
+        .iter()
+        .any(|&(limit, spent, held)| spent + held + wanted > limit)
+        .then_some("budget_held")
+}
+
+fn worst(codes: impl Iterator<Item = Option<Name>>) -> Option<Name> {
+    codes.flatten().max_by_key(|&code| code == "budget_exhausted")
+}
+
+fn left((limit, spent, held): Budget) -> u64 {
+    if limit == UNLIMITED { limit } else { limit.saturating_sub(spent + held) }
+}
+
+impl Model {
+    /// `None` is a shadowed sink's stand-in for a hold.
+    pub fn hold(
+        &mut self,
+        pass: Option<Pass>,
+        effect: Effect,
+        named: PerUnit<Option<u64>>,
+    ) -> Result<Option<usize>, Name> {
+        let closes = |unit: usize| UNITS[unit].closes.contains(&effect.sink);
+        let named = from_fn(|unit| named[unit].max(UNITS[unit].each.filter(|_| closes(unit))));
+        let refusal = match self.verdict(pass, effect) {
+            Ok(id) => self.refusal_of_hold(id, from_fn(closes), named),
+            Err(code) => Some(code),
+        };
+        let is_full = self.open_holds() == self.max_holds;
+        match refusal.or(is_full.then_some("hold_table_full")) {
+            Some(code) if !self.shadowed.contains(effect.sink) => Err(code),
+            _ if is_full => Ok(None),
+            _ => Ok(Some(self.open_hold(pass, named.map(|named| named.unwrap_or(0))))),
+        }
+    }
+
+    /// Says whether the hold had not ended yet. A release is a settlement at zero.
+    pub fn settle(&mut self, id: usize, named: PerUnit<Option<u64>>) -> bool {
+        let Hold { held, state, .. } = self.holds[id];
+        for (unit, held) in held.into_iter().enumerate() {
+            let actual = named[unit].unwrap_or(held);
+            match state {
+                State::Open => self.charge(id, unit, held, actual),
+                State::Lapsed => self.charge(id, unit, 0, actual.saturating_sub(held)),
+                State::Ended => return false,
+            }
+        }
+        self.holds[id].state = State::Ended;
+        true
+    }
+
+    pub fn open_holds(&self) -> usize {
+        self.holds.iter().filter(|hold| hold.state == State::Open).count()
+    }
+
+    /// Says whether the account is declared.
+    pub fn top_up(&mut self, account: Name, amounts: PerUnit<u64>) -> bool {
+        let ledger =
+            self.ledgers.get_mut(account).filter(|_| self.policy.accounts.contains_key(account));
+        ledger
+            .map(|ledger| ledger.top_up = from_fn(|unit| ledger.top_up[unit] + amounts[unit]))
+            .is_some()
+    }
+
+    /// The limit, what is spent, what is held and what is left.
+    pub fn balance(&self, account: Name, unit: usize) -> [u64; 4] {
+        let budget = self.account_budget(account, unit);
+        [budget.0, budget.1, budget.2, left(budget)]
+    }
+
+    /// What a ticket and its descendants have spent, and what they hold.
+    pub fn usage(&self, id: usize, unit: usize) -> (u64, u64) {
+        let (mut spent, mut held) = (0, 0);
+        for hold in self.holds.iter().filter(|hold| self.lineage(hold.ticket).contains(&id)) {
+            spent += hold.charged[unit];
+            held += if hold.state == State::Open { hold.held[unit] } else { 0 };
+        }
+        (spent, held)
+    }
+
+    pub fn remaining(&self, id: usize, unit: usize) -> u64 {
+        self.caps(id, unit).into_iter().map(left).fold(UNLIMITED, u64::min)
+    }
+
+    /// Check 7.
+    pub(super) fn budget(&self, asked: &Request) -> Option<Name> {
+        let least = if self.live_parent(asked).is_none() { 1 } else { 0 };
+        worst((0..UNITS.len()).map(|unit| match asked.estimate[unit].max(least) {
+            0 => None,
+            wanted => shortfall(wanted, &self.account_budgets(self.payer(asked), unit)),
+        }))
+    }
+
+    pub(super) fn payer(&self, asked: &Request) -> Option<Name> {
+        match self.live_parent(asked) {
+            Some(parent) => self.tickets[parent].account,
+            None => asked.account.or_else(|| self.principals.get(asked.principal)?.account),
+        }
+    }
+
+    /// Whether a new ticket is in flight before its account has run out, or under a cap that was.
+    pub(super) fn starts_in_flight(&self, parent: Option<usize>, unit: usize) -> bool {
+        parent.is_none_or(|parent| {
+            let accounts = self.account_budgets(self.tickets[parent].account, unit);
+            self.may_overdraw(parent, unit) || shortfall(1, &accounts) != Some("budget_exhausted")
+        })
+    }
+
+    pub(super) fn accounts_up_from(&self, account: Option<Name>) -> Vec<Name> {
+        successors(account, |name| self.ledgers[name].terms.parent).collect()
+    }
+
+    pub(super) fn adopt_accounts(&mut self) {
+        for (&name, terms) in &self.policy.accounts {
+            let ends = window_end(terms.window, self.wall);
+            let fresh = Ledger { terms: terms.clone(), ends, spent: [0; _], top_up: [0; _] };
+            let ledger = self.ledgers.entry(name).or_insert(fresh);
+            if ledger.terms.window != terms.window {
+                ledger.ends = ends;
+            }
+            ledger.terms = terms.clone();
+        }
+    }
+
+    pub(super) fn turn_windows(&mut self) {
+        for ledger in self.ledgers.values_mut().filter(|ledger| ledger.ends <= self.wall) {
+            ledger.ends = window_end(ledger.terms.window, self.wall);
+            (ledger.spent, ledger.top_up) = ([0; _], [0; _]);
+        }
+    }
+
+    pub(super) fn lapse_holds(&mut self) {
+        for id in 0..self.holds.len() {
+            let Hold { ticket, taken, state, .. } = self.holds[id];
+            let orphaned = ticket.map_or(Some(taken), |id| Some(self.tickets[id].ended?.0));
+            if state == State::Open && orphaned.is_some_and(|since| since + GRACE <= self.now) {
+                self.settle(id, [None; _]);
+                self.holds[id].state = State::Lapsed;
+            }
+        }
+    }
+
+    fn refusal_of_hold(
+        &self,
+        id: usize,
+        closes: PerUnit<bool>,
+        named: PerUnit<Option<u64>>,
+    ) -> Option<Name> {
+        let ticket = &self.tickets[id];
+        let is_limited = |unit: usize| {
+            let budgets =
+                [self.caps(id, unit), self.account_budgets(ticket.account, unit)].concat();
+            budgets.iter().any(|&(limit, ..)| limit != UNLIMITED)
+        };
+        if (0..UNITS.len()).any(|unit| closes[unit] && named[unit].is_none() && is_limited(unit)) {
+            return Some(INVALID);
+        }
+        worst((0..UNITS.len()).map(|unit| {
+            let wanted = named[unit].filter(|&amount| amount > 0 || closes[unit])?.max(1);
+            let lenders = self.lineage(Some(id));
+            let reserved: u64 = lenders.iter().map(|&id| self.tickets[id].reserved[unit]).sum();
+            let mut budgets = self.caps(id, unit);
+            for name in self.accounts_up_from(ticket.account) {
+                let overdraws = self.ledgers[name].terms.overdraft && self.may_overdraw(id, unit);
+                if wanted > reserved && !overdraws {
+                    let (limit, spent, held) = self.account_budget(name, unit);
+                    budgets.push((limit, spent, held - reserved));
+                }
+            }
+            shortfall(wanted, &budgets)
+        }))
+    }
+
+    fn open_hold(&mut self, pass: Option<Pass>, held: PerUnit<u64>) -> usize {
+        if self.holds.iter().filter(|hold| hold.state != State::Ended).count() == self.max_holds {
+            for hold in self.holds.iter_mut().filter(|hold| hold.state == State::Lapsed) {
+                hold.state = State::Ended;
+            }
+        }
+        let account = match pass {
+            Some(Pass::Issued(id)) if !self.tickets[id].forgotten => self.tickets[id].account,
+            _ => None,
+        };
+        let ticket = pass.and_then(|pass| self.find(pass).ok());
+        let loans = from_fn(|unit| self.borrow(ticket, unit, held[unit]));
+        let (taken, state) = (self.now, State::Open);
+        self.holds.push(Hold { ticket, account, taken, held, charged: [0; _], loans, state });
+        self.holds.len() - 1
+    }
+
+    fn borrow(&mut self, ticket: Option<usize>, unit: usize, mut wanted: u64) -> Vec<(usize, u64)> {
+        let mut loans = Vec::new();
+        for id in self.lineage(ticket) {
+            let lender = &mut self.tickets[id];
+            let lent = lender.reserved[unit].min(wanted);
+            if lender.ended.is_none() && lent > 0 {
+                lender.reserved[unit] -= lent;
+                wanted -= lent;
+                loans.push((id, lent));
+            }
+        }
+        loans
+    }
+
+    fn charge(&mut self, id: usize, unit: usize, held: u64, actual: u64) {
+        self.borrow(self.holds[id].ticket, unit, actual.saturating_sub(held));
+        let loans = std::mem::take(&mut self.holds[id].loans[unit]);
+        if let (Some(&(nearest, _)), Some(&(highest, lent))) = (loans.first(), loans.last()) {
+            let unused = loans.iter().map(|loan| loan.1).sum::<u64>().saturating_sub(actual);
+            self.tickets[highest].reserved[unit] += unused.min(lent);
+            self.tickets[nearest].reserved[unit] += unused.saturating_sub(lent);
+        }
+        self.holds[id].charged[unit] += actual;
+        for name in self.accounts_up_from(self.holds[id].account) {
+            self.ledgers.entry(name).and_modify(|ledger| ledger.spent[unit] += actual);
+        }
+    }
+
+    fn may_overdraw(&self, id: usize, unit: usize) -> bool {
+        self.tickets[id].in_flight[unit] && self.tickets[id].cap[unit] != UNLIMITED
+    }
+
+    fn caps(&self, id: usize, unit: usize) -> Vec<Budget> {
+        let budget = |id: usize| {
+            let (spent, held) = self.usage(id, unit);
+            (self.tickets[id].cap[unit], spent, held)
+        };
+        self.lineage(Some(id)).into_iter().map(budget).collect()
+    }
+
+    fn account_budgets(&self, account: Option<Name>, unit: usize) -> Vec<Budget> {
+        self.accounts_up_from(account)
+            .into_iter()
+            .map(|name| self.account_budget(name, unit))
+            .collect()
+    }
+
+    fn account_budget(&self, name: Name, unit: usize) -> Budget {
+        let tickets = self.tickets.iter().filter(|ticket| ticket.ended.is_none());
+        let holds = self.holds.iter().filter(|hold| hold.state == State::Open);
+        let held = (tickets.map(|ticket| (ticket.account, ticket.reserved[unit])))
+            .chain(holds.map(|hold| (hold.account, hold.held[unit])))
+            .filter(|&(account, amount)| {
+                amount > 0 && self.accounts_up_from(account).contains(&name)
+            })
+            .map(|(_, amount)| amount);
+        let ledger = &self.ledgers[name];
+        (
+            ledger.terms.limit[unit].saturating_add(ledger.top_up[unit]),
+            ledger.spent[unit],
+            held.sum(),
+        )
+    }
+}
+
+fn window_end(window: Option<u64>, wall: u64) -> u64 {
+    window.map_or(u64::MAX, |length| (wall / length + 1) * length)
+}

@@ -1,0 +1,111 @@
+use std::collections::BTreeMap;
+
+use super::{Name, Names, PerUnit};
+
+pub struct Unit {
+    pub name: Name,
+    pub closes: &'static [Name],
+    pub each: Option<u64>,
+}
+
+pub const UNITS: [Unit; 3] = [
+    Unit { name: "bytes", closes: &[], each: None },
+    Unit { name: "calls", closes: &["model", "tool"], each: Some(1) },
+    Unit { name: "tokens", closes: &["model"], each: None },
+];
+
+/// The lists are in the order declared, which a reload may change.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub ranks: Vec<(Name, Names)>,
+    pub clearances: Vec<Name>,
+    pub working_states: Vec<Name>,
+    pub facts: Vec<Name>,
+    pub max_depth: usize,
+    pub classes: Vec<Class>,
+    pub kinds: BTreeMap<Name, Kind>,
+    pub accounts: BTreeMap<Name, Account>,
+    pub systems: BTreeMap<Name, System>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Class {
+    pub name: Name,
+    pub reserved: bool,
+    /// Each with its sink.
+    pub patterns: Vec<(Name, Name)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Kind {
+    pub ttl: u64,
+    pub max_life: u64,
+    pub approval_ttl: u64,
+    pub cap: PerUnit<u64>,
+    pub allow: Option<Vec<Rule>>,
+    pub escalate: Option<Vec<Rule>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub rank: Option<Name>,
+    pub origin: Option<Name>,
+    pub facts: Vec<Name>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub limit: PerUnit<u64>,
+    pub window: Option<u64>,
+    pub parent: Option<Name>,
+    pub overdraft: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct System {
+    pub grants: Names,
+    pub clearance: Option<Name>,
+    pub account: Option<Name>,
+    pub essential: bool,
+}
+
+impl Policy {
+    pub fn rank(&self, name: Name) -> Option<usize> {
+        self.ranks.iter().position(|(rank, _)| *rank == name)
+    }
+
+    pub fn clearance(&self, name: Name) -> Option<usize> {
+        self.clearances.iter().position(|&clearance| clearance == name)
+    }
+
+    pub fn class(&self, name: Name) -> Option<&Class> {
+        self.classes.iter().find(|class| class.name == name)
+    }
+
+    pub fn has_fact(&self, name: Name) -> bool {
+        name == "peer_admitted" || self.facts.contains(&name)
+    }
+
+    pub fn is_for_agents(&self, class: Name) -> bool {
+        self.class(class).is_some_and(|class| !class.reserved)
+    }
+
+    pub fn opens(&self, scope: &Names, sink: Name, name: Option<Name>) -> bool {
+        let matching: Vec<_> = (self.classes.iter())
+            .filter(|class| {
+                class.patterns.iter().any(|&(at, pattern)| at == sink && matches(pattern, name))
+            })
+            .collect();
+        let reserved = matching.iter().any(|class| class.reserved);
+        matching.iter().any(|class| class.reserved == reserved && scope.contains(class.name))
+    }
+}
+
+fn matches(pattern: &str, name: Option<&str>) -> bool {
+    match (name, pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (None, ..) => pattern == "*",
+        (Some(name), Some(suffix), _) => name.ends_with(suffix),
+        (Some(name), _, Some(prefix)) => name.starts_with(prefix),
+        (Some(name), ..) => name == pattern,
+    }
+}

@@ -1,0 +1,100 @@
+//! Storage on the heap, so that the core can be tested without the host layer.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use workticket::{Observer, PrincipalId, Slot, Spending, Storage, Table, Text, Ticket, TicketInfo};
+
+/// [`Storage`] with no ceilings, whose observer keeps all that it hears.
+pub struct Roomy;
+
+impl Roomy {
+    /// Slots for this many live tickets.
+    pub fn slots(tickets: usize) -> Arc<[Slot]> {
+        (0..tickets).map(|_| Slot::new()).collect()
+    }
+}
+
+impl Storage for Roomy {
+    type Slots = Arc<[Slot]>;
+    type Observer = Heard;
+    type Text = Growing<String>;
+    type PerTicket<T> = Growing<Vec<T>>;
+    type PerTally<T> = Growing<Vec<T>>;
+    type PerHold<T> = Growing<Vec<T>>;
+    type PerPrincipal<T> = Growing<Vec<T>>;
+    type PerName<T> = Growing<Vec<T>>;
+    type PerWord<T> = Growing<Vec<T>>;
+    type PerRule<T> = Growing<Vec<T>>;
+    type PerExtra<T> = Growing<Vec<T>>;
+    type PerEvent<T> = Growing<Vec<T>>;
+}
+
+#[derive(Default)]
+pub struct Growing<T>(T);
+
+impl<T: Deref> Deref for Growing<T> {
+    type Target = T::Target;
+
+    fn deref(&self) -> &T::Target {
+        &self.0
+    }
+}
+
+impl<T: DerefMut> DerefMut for Growing<T> {
+    fn deref_mut(&mut self) -> &mut T::Target {
+        &mut self.0
+    }
+}
+
+impl<T> Table<T> for Growing<Vec<T>> {
+    const CEILING: usize = usize::MAX;
+
+    fn with_room(items: usize) -> Self {
+        Self(Vec::with_capacity(items))
+    }
+
+    fn try_push(&mut self, item: T) -> Result<(), T> {
+        self.0.push(item);
+        Ok(())
+    }
+}
+
+impl Text for Growing<String> {
+    const CEILING: usize = usize::MAX;
+
+    fn set(&mut self, text: &str) {
+        text.clone_into(&mut self.0);
+    }
+}
+
+#[derive(Default)]
+pub struct Heard {
+    pub endings: Vec<TicketInfo>,
+    pub approvals: Vec<u64>,
+    pub principals: Vec<PrincipalId>,
+    pub spending: Vec<Spending>,
+    pub room_changed: bool,
+}
+
+impl Observer for Heard {
+    fn ticket_ended(&mut self, _: Ticket, info: &TicketInfo) {
+        self.endings.push(*info);
+    }
+
+    fn approval_resolved(&mut self, id: u64) {
+        self.approvals.push(id);
+    }
+
+    fn principal_changed(&mut self, principal: PrincipalId) {
+        self.principals.push(principal);
+    }
+
+    fn spent(&mut self, spending: &Spending) {
+        self.spending.push(*spending);
+    }
+
+    fn room_changed(&mut self) {
+        self.room_changed = true;
+    }
+}

@@ -1,0 +1,75 @@
+//! Compares all that can be seen of the gate and the model, after each call.
+
+use workticket::{Code, Limit, Space};
+
+use super::{Trial, translate};
+use crate::naive::{Effect, Pass, UNITS, UNLIMITED};
+
+impl Trial<'_> {
+    pub(super) fn audit(&mut self) {
+        assert_eq!(self.gate.open_holds(), self.model.open_holds());
+        assert_eq!(self.gate.live_tickets(), self.model.live().len());
+        let mut pending: Vec<_> = self.gate.pending().map(|approval| approval.id).collect();
+        pending.sort_unstable();
+        assert_eq!(
+            pending,
+            Vec::from_iter(self.model.pending().iter().map(|&id| self.approvals[id].0))
+        );
+        (0..self.tickets.len()).for_each(|id| self.audit_ticket(id));
+        self.audit_checker();
+        self.audit_accounts();
+    }
+
+    /// Time moves in whole minutes, so the checker has no last quarter second to be unsure in.
+    pub(super) fn audit_checker(&mut self) {
+        let effect = Effect { principal: None, ..self.dice.effect() };
+        let access = self.gate.access(translate::sink(effect.sink), effect.name);
+        let (checker, now) = (self.gate.checker(), self.now().monotonic);
+        for (id, &ticket) in self.tickets.iter().enumerate() {
+            let verdict = self.model.verdict(Some(Pass::Issued(id)), effect);
+            assert_eq!(
+                checker.passes(ticket, &access, now),
+                verdict.is_ok(),
+                "{id} {effect:?} {verdict:?}"
+            );
+        }
+    }
+
+    fn audit_ticket(&self, id: usize) {
+        let info = self.gate.ticket(self.tickets[id]);
+        assert_eq!(
+            info.err().map(Code::name),
+            self.model.find(Pass::Issued(id)).err(),
+            "ticket {id}"
+        );
+        let (Ok(info), modelled) = (info, &self.model.tickets[id]) else { return };
+        let classes = self.gate.policy().names(Space::Class).enumerate();
+        let mut scope: Vec<_> =
+            classes.filter(|class| info.scope.has(class.0)).map(|class| class.1).collect();
+        scope.sort_unstable();
+        assert_eq!(scope, Vec::from_iter(modelled.scope.iter().copied()), "ticket {id}");
+        let life = translate::minutes(modelled.expires - self.clocks.0);
+        assert_eq!(info.expires_at, self.now().after(life).utc, "ticket {id}");
+        assert_eq!(info.account.and_then(|id| self.gate.account_name(id)), modelled.account);
+        assert_eq!(info.handles, modelled.handles, "ticket {id}");
+        for unit in 0..UNITS.len() {
+            let expected = (self.model.usage(id, unit).0, self.model.remaining(id, unit));
+            assert_eq!((info.spent[unit], plain(info.remaining[unit])), expected, "ticket {id}");
+        }
+    }
+
+    fn audit_accounts(&mut self) {
+        for &name in self.model.policy.accounts.keys() {
+            let balance = self.gate.balance(name, self.now()).expect("a declared account");
+            for unit in 0..UNITS.len() {
+                let (limit, left) = (plain(balance.limit[unit]), plain(balance.left[unit]));
+                let found = [limit, balance.spent[unit], balance.held[unit], left];
+                assert_eq!(found, self.model.balance(name, unit), "{name}, unit {unit}");
+            }
+        }
+    }
+}
+
+fn plain(limit: Limit) -> u64 {
+    limit.get().unwrap_or(UNLIMITED)
+}

@@ -1,0 +1,219 @@
+//! Turns bytes into policies and calls. The names are few, so that they collide, and a policy
+//! declares only some of them.
+
+use std::array::from_fn;
+
+use crate::naive::{
+    Account, Class, Effect, Enrollment, Kind, Name, Names, PerUnit, Policy, Request, Rule, System,
+    UNLIMITED,
+};
+
+pub const IDS: [Name; 4] = ["ann", "bob", "cy", "dee"];
+pub const ACCOUNTS: [Name; 3] = ["ship", "crew", "lab"];
+const SYSTEMS: [Name; 2] = ["system:computer", "system:cron"];
+const ALIASES: [Name; 5] = ["uuid", "scout", "Wes", "wes", "dee"];
+const RANKS: [Name; 4] = ["ensign", "acting", "lieutenant", "commander"];
+const CLEARANCES: [Name; 4] = ["none", "public", "internal", "secret"];
+const STATES: [Name; 4] = ["active", "active", "probationary", "suspended"];
+const FACTS: [Name; 3] = ["mentioned", "urgent", "peer_admitted"];
+const KINDS: [Name; 4] = ["turn", "run", "build", "dream"];
+const ORIGINS: [Name; 4] = ["captain", "agent", "schedule", "federation_peer"];
+const CLASSES: [(Name, &[(Name, Name)]); 6] = [
+    ("think", &[("model", "*")]),
+    ("read", &[("tool", "read_*"), ("model", "small"), ("store", "*")]),
+    ("tools", &[("tool", "*"), ("model", "*")]),
+    ("shell", &[("tool", "run"), ("spawn", "git")]),
+    ("web", &[("egress", "*.example.org"), ("post", "*")]),
+    ("judge", &[("tool", "eval_*")]),
+];
+const EFFECTS: [(Name, Option<Name>); 12] = [
+    ("model", None),
+    ("model", Some("small")),
+    ("model", Some("large")),
+    ("tool", Some("read_file")),
+    ("tool", Some("run")),
+    ("tool", Some("eval_score")),
+    ("tool", None),
+    ("spawn", Some("git")),
+    ("egress", Some("docs.example.org")),
+    ("egress", Some("example.org")),
+    ("store", Some("log")),
+    ("post", None),
+];
+
+/// Once the bytes run out, every roll is 0.
+pub struct Dice<'a>(pub &'a [u8]);
+
+impl Dice<'_> {
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0.split_off_first().map_or(0, |&byte| usize::from(byte) % bound)
+    }
+
+    pub fn one_in(&mut self, odds: usize) -> bool {
+        self.below(odds) == odds - 1
+    }
+
+    pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+        items[self.below(items.len())].clone()
+    }
+
+    pub fn rarely<T>(&mut self, odds: usize, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.one_in(odds).then(|| make(self))
+    }
+
+    /// Each item but for one in `odds`.
+    pub fn most<T: Clone, C: FromIterator<T>>(&mut self, odds: usize, items: &[T]) -> C {
+        items.iter().filter(|_| !self.one_in(odds)).cloned().collect()
+    }
+
+    /// In the units' order: bytes, calls, tokens.
+    pub fn amounts(&mut self) -> PerUnit<u64> {
+        [
+            self.pick(&[0, 0, 0, 5]),
+            self.pick(&[0, 0, 1, 2]),
+            self.pick(&[0, 5, 10, 10, 15, 20, 30, 50]),
+        ]
+    }
+
+    pub fn named_amounts(&mut self) -> PerUnit<Option<u64>> {
+        let [bytes, calls, tokens] = self.amounts();
+        [self.rarely(2, |_| bytes), self.rarely(2, |_| calls), (!self.one_in(8)).then_some(tokens)]
+    }
+
+    pub fn name(&mut self) -> Name {
+        match self.below(12) {
+            0..=8 => self.pick(&IDS),
+            9 => self.pick(&SYSTEMS),
+            _ => self.pick(&ALIASES),
+        }
+    }
+
+    pub fn any_name(&mut self) -> Name {
+        if self.one_in(2) { self.pick(&ALIASES) } else { self.name() }
+    }
+
+    pub fn effect(&mut self) -> Effect {
+        let (sink, name) = self.pick(&EFFECTS);
+        Effect { sink, name, principal: self.rarely(10, Self::name) }
+    }
+
+    pub fn costly_effect(&mut self) -> Effect {
+        let (sink, name) = self.pick(&EFFECTS[..4]);
+        if self.one_in(8) { self.effect() } else { Effect { sink, name, principal: None } }
+    }
+
+    pub fn request(&mut self) -> Request {
+        let limits = self.limits(1);
+        Request {
+            principal: self.name(),
+            kind: self.pick(&KINDS),
+            parent: None,
+            scope: self.rarely(8, Self::few_classes),
+            clearance: self.rarely(8, |dice| dice.pick(&CLEARANCES)),
+            account: self.rarely(10, |dice| dice.pick(&ACCOUNTS)),
+            estimate: self.rarely(2, Self::amounts).unwrap_or_default(),
+            cap: from_fn(|unit| self.rarely(5, |_| limits[unit])),
+            ttl: self.rarely(4, |dice| dice.pick(&[1, 2, 5, 20, 500])),
+            origin: self.rarely(3, |dice| dice.pick(&ORIGINS)).unwrap_or("agent"),
+            facts: self.rarely(3, |dice| dice.most(2, &FACTS)).unwrap_or_default(),
+            key: self.rarely(4, |dice| dice.pick(&["k1", "k2", "k3"])),
+        }
+    }
+
+    /// Gives each field once in `odds`.
+    pub fn enrollment(&mut self, odds: usize) -> Enrollment {
+        Enrollment {
+            rank: self.rarely(odds, |dice| dice.pick(&RANKS)),
+            state: self.rarely(odds + 2, |dice| dice.pick(&STATES)),
+            callsign: self.rarely(odds + 1, |dice| dice.pick(&["WES", "Scout", "Bob", ""])),
+            aliases: self.rarely(odds + 1, |dice| dice.most(2, &ALIASES)),
+            grants: self.rarely(odds + 2, Self::few_classes),
+            clearance: self.rarely(odds, |dice| dice.pick(&CLEARANCES[1..])),
+            account: self.rarely(odds, |dice| dice.pick(&ACCOUNTS)),
+        }
+    }
+
+    pub fn policy(&mut self) -> Policy {
+        let mut policy = Policy {
+            clearances: self.most(12, &CLEARANCES[..3]),
+            working_states: self.most(16, &STATES[1..3]),
+            facts: self.most(8, &FACTS[..2]),
+            max_depth: self.pick(&[4, 4, 3, 2, 1]),
+            ..Policy::default()
+        };
+        policy.clearances.push(CLEARANCES[3]);
+        if self.one_in(2) {
+            policy.facts.reverse();
+        }
+        for (name, patterns) in self.most::<_, Vec<_>>(12, &CLASSES) {
+            let reserved = (name == "judge") != self.one_in(16);
+            let class = Class { name, reserved, patterns: patterns.to_vec() };
+            policy.classes.insert(self.below(policy.classes.len() + 1), class);
+        }
+        let classes: Vec<_> = policy.classes.iter().map(|class| class.name).collect();
+        let mut ranks: Vec<_> = self.most(12, &RANKS[..3]);
+        ranks.push(RANKS[3]);
+        for &rank in &ranks {
+            let mut grants: Names = self.most(2, &classes);
+            grants.retain(|class| policy.is_for_agents(class));
+            policy.ranks.push((rank, grants));
+        }
+        for name in self.most::<_, Vec<_>>(12, &KINDS[1..]).into_iter().chain([KINDS[0]]) {
+            policy.kinds.insert(name, self.kind(name, &ranks, &policy.facts));
+        }
+        let mut accounts = vec![None];
+        for name in self.most::<_, Vec<_>>(16, &ACCOUNTS) {
+            let account = Account {
+                limit: self.limits(3),
+                window: self.pick(&[Some(30), Some(30), Some(7), None]),
+                parent: self.pick(&accounts),
+                overdraft: self.one_in(3),
+            };
+            policy.accounts.insert(name, account);
+            accounts.push(Some(name));
+        }
+        for name in self.most::<_, Vec<_>>(4, &SYSTEMS) {
+            let system = System {
+                grants: self.most(4, &classes),
+                clearance: self.rarely(2, |dice| dice.pick(&policy.clearances)),
+                account: self.pick(&accounts),
+                essential: self.one_in(2),
+            };
+            policy.systems.insert(name, system);
+        }
+        policy
+    }
+
+    fn kind(&mut self, name: Name, ranks: &[Name], facts: &[Name]) -> Kind {
+        let rules = |dice: &mut Self| {
+            let rule = |_| Rule {
+                rank: dice.rarely(2, |dice| dice.pick(ranks)),
+                origin: dice.rarely(6, |dice| dice.pick(&ORIGINS)),
+                facts: dice.rarely(6, |dice| dice.most(2, facts)).unwrap_or_default(),
+            };
+            (0..2).map(rule).collect::<Vec<_>>()
+        };
+        let ttl = self.pick(&[200, 60, 20, 5]);
+        Kind {
+            ttl,
+            max_life: ttl + self.pick(&[0, 3, 100]),
+            approval_ttl: self.pick(&[60, 4]),
+            cap: self.limits(2),
+            allow: self.rarely(4, rules),
+            escalate: self.rarely(if name == "build" { 1 } else { 8 }, rules),
+        }
+    }
+
+    fn limits(&mut self, scale: u64) -> PerUnit<u64> {
+        let steps: PerUnit<&[u64]> = [&[5, 20], &[1, 3, 8, 20], &[10, 20, 30, 50, 50, 80]];
+        steps.map(|steps| match self.below(32) {
+            31 => 0,
+            0..12 => UNLIMITED,
+            _ => self.pick(steps) * scale,
+        })
+    }
+
+    fn few_classes(&mut self) -> Names {
+        (0..self.below(3)).map(|_| self.pick(&CLASSES).0).collect()
+    }
+}

@@ -1,0 +1,143 @@
+//! The model's plain values, as the core takes them.
+
+use std::time::Duration;
+
+use workticket::{
+    AccountSpec, Effect, Enrollment, Error, KindSpec, Limit, Origin, Policy, PolicyBuilder,
+    Request, RuleSpec, Sink, SystemSpec, Ticket, Window,
+};
+
+use crate::Roomy;
+use crate::naive::{self, Name, Names, PerUnit, UNITS, UNLIMITED};
+
+pub fn minutes(count: u64) -> Duration {
+    Duration::from_mins(count)
+}
+
+pub fn sink(name: Name) -> Sink {
+    Sink::from_name(name).expect("a sink")
+}
+
+pub fn effect(effect: naive::Effect) -> Effect<'static> {
+    Effect { name: effect.name, principal: effect.principal, ..Effect::at(sink(effect.sink)) }
+}
+
+pub fn by_unit<T>(values: PerUnit<Option<T>>) -> Vec<(Name, T)> {
+    UNITS.iter().zip(values).filter_map(|(unit, value)| Some((unit.name, value?))).collect()
+}
+
+pub fn with_request<R>(
+    request: &naive::Request,
+    parent: Option<Ticket>,
+    approval: Option<u64>,
+    then: impl FnOnce(&Request) -> R,
+) -> R {
+    then(&Request {
+        parent,
+        scope: request.scope.as_ref().map(list).as_deref(),
+        clearance: request.clearance,
+        account: request.account,
+        estimate: &by_unit(request.estimate.map(Some)),
+        cap: &limits(request.cap),
+        ttl: request.ttl.map(minutes),
+        origin: origin(request.origin),
+        facts: &list(&request.facts),
+        key: request.key,
+        approval,
+        ..Request::new(request.principal, request.kind)
+    })
+}
+
+pub fn with_enrollment<R>(change: &naive::Enrollment, then: impl FnOnce(&Enrollment) -> R) -> R {
+    then(&Enrollment {
+        rank: change.rank,
+        state: change.state,
+        callsign: change.callsign,
+        aliases: change.aliases.as_ref().map(list).as_deref(),
+        grants: change.grants.as_ref().map(list).as_deref(),
+        clearance: change.clearance,
+        account: change.account,
+    })
+}
+
+pub fn policy(plain: &naive::Policy) -> Policy<Roomy> {
+    build(plain).unwrap_or_else(|error| panic!("{error} in {plain:#?}"))
+}
+
+fn build(plain: &naive::Policy) -> Result<Policy<Roomy>, Error<'static>> {
+    let mut policy = PolicyBuilder::new();
+    plain.ranks.iter().try_for_each(|(rank, _)| policy.rank(rank))?;
+    plain.clearances.iter().try_for_each(|name| policy.clearance(name))?;
+    plain.facts.iter().try_for_each(|name| policy.fact(name))?;
+    policy.working_states(&plain.working_states)?;
+    policy.max_depth(plain.max_depth as u64)?;
+    for unit in &UNITS {
+        policy.unit(
+            unit.name,
+            &Vec::from_iter(unit.closes.iter().copied().map(sink)),
+            unit.each,
+        )?;
+    }
+    for class in &plain.classes {
+        policy.class(class.name, class.reserved)?;
+        for &(at, pattern) in &class.patterns {
+            policy.pattern(class.name, sink(at), pattern)?;
+        }
+    }
+    for (rank, grants) in &plain.ranks {
+        grants.iter().try_for_each(|class| policy.grant(rank, class))?;
+    }
+    for (name, kind) in &plain.kinds {
+        let (allow, escalate) =
+            (kind.allow.as_deref().map(rules), kind.escalate.as_deref().map(rules));
+        let spec = KindSpec {
+            ttl: Some(minutes(kind.ttl)),
+            max_life: Some(minutes(kind.max_life)),
+            approval_ttl: Some(minutes(kind.approval_ttl)),
+            cap: &limits(kind.cap.map(Some)),
+            allow: allow.as_deref(),
+            escalate: escalate.as_deref(),
+        };
+        policy.kind(name, &spec).map_err(|_| Error::Rule("a kind is malformed"))?;
+    }
+    for (name, account) in &plain.accounts {
+        let spec = AccountSpec {
+            limit: &limits(account.limit.map(Some)),
+            window: account.window.map_or(Window::Forever, |length| Window::Every(minutes(length))),
+            overdraft: account.overdraft,
+        };
+        policy.account(name, &spec).map_err(|_| Error::Rule("an account is malformed"))?;
+    }
+    for (name, account) in &plain.accounts {
+        account.parent.map_or(Ok(()), |parent| policy.nest(name, parent))?;
+    }
+    for (name, system) in &plain.systems {
+        let naive::System { clearance, account, essential, .. } = *system;
+        let spec = SystemSpec { grants: &list(&system.grants), clearance, account, essential };
+        policy.system(name, &spec).map_err(|_| Error::Rule("a system principal is malformed"))?;
+    }
+    policy.finish()
+}
+
+fn rules(rules: &[naive::Rule]) -> Vec<RuleSpec<'_>> {
+    (rules.iter())
+        .map(|rule| RuleSpec {
+            rank: rule.rank,
+            origin: rule.origin.map(origin),
+            facts: &rule.facts,
+        })
+        .collect()
+}
+
+fn limits(limits: PerUnit<Option<u64>>) -> Vec<(Name, Limit)> {
+    let limit = |limit| if limit == UNLIMITED { Limit::UNLIMITED } else { Limit::of(limit) };
+    by_unit(limits.map(|named| named.map(limit)))
+}
+
+fn origin(name: Name) -> Origin {
+    Origin::from_name(name).expect("an origin")
+}
+
+fn list(names: &Names) -> Vec<Name> {
+    names.iter().copied().collect()
+}
