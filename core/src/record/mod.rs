@@ -16,6 +16,8 @@ use crate::vocabulary::EventKind;
 
 /// How many different refusals can be repeating at once and still fold.
 const FOLDS: usize = 4;
+/// A larger ring grows as it is needed.
+const INITIAL_ROOM: usize = 16_384;
 
 /// The texts of one event, empty where it has none.
 #[derive(Clone, Copy, Default)]
@@ -103,7 +105,7 @@ impl<S: Storage> Record<S> {
     pub(crate) fn new(size: usize, durable: bool) -> Self {
         let size = size.clamp(1, <S::PerEvent<Entry>>::CEILING);
         Self {
-            entries: Table::with_room(size),
+            entries: Table::with_room(size.min(INITIAL_ROOM)),
             size,
             next: 0,
             pushed: 0,

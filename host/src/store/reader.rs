@@ -18,7 +18,7 @@ use crate::gate::{Gate, Options};
 use crate::policy::Policy;
 
 /// Each transaction reads only this many blocks, because the owner's log grows while one is open.
-const BLOCKS_AT_ONCE: usize = 64;
+pub(super) const BLOCKS_AT_ONCE: usize = 64;
 
 /// A read-only view of a store. It never holds up the owner.
 pub struct Reader {
@@ -107,6 +107,8 @@ impl Reader {
                 if read.map_err(|seq| self.unreadable(seq))?.is_break() {
                     return Ok(());
                 }
+                // Even a row that claims no event is passed.
+                cursor.position = cursor.position.max(block.first);
             }
             if blocks.len() < BLOCKS_AT_ONCE {
                 cursor.position = cursor.position.max(end);

@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 use workticket::EventKind;
 
-use super::block::{Block, signed};
+use super::block::Block;
+use super::reader::BLOCKS_AT_ONCE;
 use super::{Head, Reader, StoreError};
 
 /// What [`Reader::verify`] found.
@@ -64,12 +65,16 @@ impl Reader {
         let mut ledger = self.ledger()?;
         let start = ledger.base;
         let mut walk = Walk { base: start, head: start, vouched: None, expected };
+        // By row and not by event, so that no row is passed over, whatever numbers it claims.
+        let mut last_row = None;
         let damage = loop {
-            let blocks = self.blocks("first > ?", [signed(walk.head.seq)])?;
+            let after = last_row.map_or(i64::MIN, u64::cast_signed);
+            let blocks = self.blocks("first > ?", [after])?;
             // Read afterwards, so that it tells of every block above and of any pruning meanwhile.
             let later = self.ledger()?;
             if later.base.seq > walk.head.seq {
                 (walk.base, walk.head, ledger) = (later.base, later.base, later);
+                last_row = None;
                 continue;
             }
             if let Err(damage) = blocks.iter().try_for_each(|block| walk.step(block)) {
@@ -88,7 +93,8 @@ impl Reader {
             if progress(walk.head.seq.saturating_sub(start.seq), total).is_break() {
                 return Ok(None);
             }
-            if blocks.is_empty() || walk.head.seq >= ledger.head.seq {
+            last_row = blocks.last().map(|block| block.first);
+            if blocks.len() < BLOCKS_AT_ONCE || walk.head.seq > ledger.head.seq {
                 break walk.finish(ledger.head).err();
             }
         };
@@ -99,8 +105,11 @@ impl Reader {
 impl Walk {
     fn step(&mut self, block: &Block) -> Result<(), Damage> {
         let (first, last) = (self.head.seq + 1, block.head().seq);
-        if block.first != first {
-            return Err(Damage::new(first, block.first.saturating_sub(1).max(first), "missing"));
+        if block.first > first {
+            return Err(Damage::new(first, block.first - 1, "missing"));
+        }
+        if block.first < first {
+            return Err(Damage::new(block.first, last.max(block.first), "added out of place"));
         }
         let read = block.read(|event| {
             if event.event == EventKind::Pruned {

@@ -89,6 +89,30 @@ fn every_change_to_a_row_is_found_at_that_row() {
 }
 
 #[test]
+fn a_row_slipped_in_anywhere_is_found() {
+    let site = Site::new();
+    let gate = site.open();
+    for _ in 0..70 {
+        (0..NOTES).for_each(|_| gate.note("t", None, "").unwrap());
+        gate.flush().unwrap();
+    }
+    drop(gate);
+    let sql = site.sql();
+    sql.execute_batch("PRAGMA synchronous = OFF").unwrap();
+    let add = "INSERT OR IGNORE INTO blocks VALUES (?, 0, 0, 0, 0, '[]', x'', x'')";
+    for seq in (0..=site.reader().head().unwrap().seq + 1).step_by(2) {
+        if sql.execute(add, [seq]).unwrap() == 1 {
+            assert_eq!(place_of_damage(&site, None), (seq, seq));
+            sql.execute("DELETE FROM blocks WHERE first = ?", [seq]).unwrap();
+        }
+    }
+    let events = site.events(Filter::default());
+    (1..400).for_each(|seq| _ = sql.execute(add, [seq]).unwrap());
+    sql.execute_batch("UPDATE blocks SET count = 0, events = x'' WHERE first < 400").unwrap();
+    assert!(events.ends_with(&site.events(Filter::default())));
+}
+
+#[test]
 fn a_kept_head_shows_truncation_and_a_rewritten_chain() {
     let site = noted();
     let (older, head) = (site.crashed(), site.reader().head().unwrap());

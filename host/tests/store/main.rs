@@ -4,6 +4,7 @@
 
 mod chain;
 mod faults;
+mod format;
 mod orders;
 mod reading;
 mod restarts;

@@ -28,6 +28,8 @@ _RELATED = {
     "through": ("pruned",),
 }
 _RELATED_IS = {event: meaning for meaning, events in _RELATED.items() for event in events}
+# By the bits of the enforced checks and sinks.
+_MODES = {None: "shadow", 0x3FFF: "enforce"}
 _PLAIN = re.compile(r"[\w.:/@*-]+")
 
 
@@ -69,6 +71,8 @@ def run(args: argparse.Namespace) -> int:
 
 def describe(event: Mapping[str, Any]) -> str:
     parts = [str(event["seq"]), moment(event["at"], "milliseconds"), event["event"]]
+    if event["event"] in _RELATED["mode"]:
+        event = {**event, "related": _MODES.get(event["related"], "staged")}
     for field in _FIELDS:
         if event[field] is not None:
             label = _RELATED_IS.get(event["event"], field) if field == "related" else field

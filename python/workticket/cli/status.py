@@ -39,7 +39,7 @@ def describe(status: _Fields) -> Iterator[str]:
     else:
         yield f"owner: process {status['owner']}"
         yield from _mode(status["mode"])
-        counts = (f"{n:,} {name.replace('_', ' ')}" for name, n in status["counts"].items() if n)
+        counts = (f"{name.replace('_', ' ')} {n:,}" for name, n in status["counts"].items() if n)
         yield f"since it started: {', '.join(counts) or 'nothing decided'}"
     yield from _record(status["record"], status["store"])
 

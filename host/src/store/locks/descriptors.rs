@@ -15,7 +15,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use rusqlite::ffi;
 
@@ -33,6 +33,8 @@ struct Slot {
 /// Atomics in a fixed table, because a fork handler reads it. An owner takes four, a reader two.
 static SLOTS: [Slot; 4096] =
     [const { Slot { descriptor: AtomicI32::new(FREE), file: AtomicU64::new(0) } }; _];
+/// No slot from this one on has ever been taken.
+static USED: AtomicUsize = AtomicUsize::new(0);
 
 /// SQLite's global mutexes, in an order in which it nests them.
 const MUTEXES: [c_int; 7] = [
@@ -70,8 +72,7 @@ pub(super) fn is_inherited(path: &Path) -> bool {
     let Ok(file) = path.metadata().map(|file| identity(file.dev(), file.ino())) else {
         return false;
     };
-    SLOTS
-        .iter()
+    used_slots()
         .any(|slot| slot.descriptor.load(SeqCst) == INHERITED && slot.file.load(SeqCst) == file)
 }
 
@@ -87,14 +88,20 @@ fn identity(device: u64, inode: u64) -> u64 {
     device.rotate_left(40) ^ inode
 }
 
+fn used_slots() -> impl Iterator<Item = &'static Slot> {
+    SLOTS[..USED.load(SeqCst)].iter()
+}
+
 fn track(descriptor: c_int, file: u64) -> bool {
-    let claim =
-        |slot: &&Slot| slot.descriptor.compare_exchange(FREE, descriptor, SeqCst, SeqCst).is_ok();
-    SLOTS.iter().find(claim).map(|slot| slot.file.store(file, SeqCst)).is_some()
+    let claim = |slot: &Slot| slot.descriptor.compare_exchange(FREE, descriptor, SeqCst, SeqCst);
+    let Some(place) = SLOTS.iter().position(|slot| claim(slot).is_ok()) else { return false };
+    SLOTS[place].file.store(file, SeqCst);
+    USED.fetch_max(place + 1, SeqCst);
+    true
 }
 
 fn slot_of(descriptor: c_int) -> Option<&'static Slot> {
-    SLOTS.iter().find(|slot| descriptor >= 0 && slot.descriptor.load(SeqCst) == descriptor)
+    used_slots().find(|slot| descriptor >= 0 && slot.descriptor.load(SeqCst) == descriptor)
 }
 
 fn untrack(descriptor: c_int) {
@@ -194,7 +201,7 @@ unsafe extern "C" fn in_child() {
     // SAFETY: the child never uses or drops a store or a reader of its parent's.
     unsafe {
         after_fork();
-        for slot in SLOTS.iter().filter(|slot| slot.descriptor.load(SeqCst) >= 0) {
+        for slot in used_slots().filter(|slot| slot.descriptor.load(SeqCst) >= 0) {
             libc::close(slot.descriptor.swap(INHERITED, SeqCst));
         }
     }

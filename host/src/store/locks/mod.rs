@@ -33,7 +33,7 @@ use super::error::Fault;
 use super::saved::{Ledger, Saved};
 use super::{StoreErrorKind, database};
 
-const FILE: &str = "owner.lock";
+pub(super) const FILE: &str = "owner.lock";
 /// A reader that asks whether there is an owner holds the lock for a moment.
 const PATIENCE: Duration = Duration::from_millis(250);
 

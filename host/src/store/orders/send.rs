@@ -8,7 +8,7 @@ use serde_json::json;
 use workticket::limits::{DETAIL_BYTES, NAME_BYTES};
 
 use super::{
-    Letter, MOST_BYTES, ORDERS, OperatorKey, Order, Reply, bare_stop, make_directories, order_path,
+    Letter, MOST_BYTES, OperatorKey, Order, Reply, bare_stop, make_directories, order_path,
     publish, random_hex, read, reply_path, wall_clock,
 };
 use crate::error::Error;
@@ -36,7 +36,9 @@ pub fn send(
     }
     let is_stop = matches!(order, Order::Stop { .. });
     let is_owned = within(directory, || {
-        if !directory.join(ORDERS).try_exists()? && !directory.join(database::FILE).try_exists()? {
+        if !directory.join(locks::FILE).try_exists()?
+            && !directory.join(database::FILE).try_exists()?
+        {
             return Err(Fault::missing());
         }
         Ok(locks::is_owned(directory)?)
