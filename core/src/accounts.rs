@@ -92,12 +92,12 @@ impl<S: Storage> Accounts<S> {
         Self { table: ExtraMap::<S, _>::with_room(0), next_turn: u64::MAX }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, id: AccountId) -> &Account<S::Text> {
         &self.table[Id::at(id.index())]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get_mut(&mut self, id: AccountId) -> &mut Account<S::Text> {
         &mut self.table[Id::at(id.index())]
     }
@@ -131,7 +131,7 @@ impl<S: Storage> Accounts<S> {
 
     /// The room for `wanted` in the tightest account from `id` up, passing over those that let
     /// this ticket overdraw.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn room(
         &self,
         id: Option<AccountId>,
@@ -148,21 +148,21 @@ impl<S: Storage> Accounts<S> {
             .fold(Room::Enough, Room::max)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hold(&mut self, id: Option<AccountId>, unit: usize, amount: u64) {
         self.each_up(id, |_, account| {
             account.held[unit] = account.held[unit].saturating_add(amount)
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, id: Option<AccountId>, unit: usize, amount: u64) {
         self.each_up(id, |_, account| {
             account.held[unit] = account.held[unit].saturating_sub(amount)
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn charge(
         &mut self,
         id: Option<AccountId>,
@@ -186,7 +186,7 @@ impl<S: Storage> Accounts<S> {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn each_up(
         &mut self,
         mut next: Option<AccountId>,

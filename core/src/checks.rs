@@ -87,17 +87,17 @@ impl<S: Storage> Case<'_, S> {
         Hooks => hooks,
     }
 
-    #[inline]
+    #[inline(always)]
     fn vessel_stop(&self) -> Verdict {
         require(!self.vessel_stopped || self.standing.essential, Code::VesselStopped)
     }
 
-    #[inline]
+    #[inline(always)]
     fn agent_stop(&self) -> Verdict {
         require(!self.agent_stopped, Code::AgentStopped)
     }
 
-    #[inline]
+    #[inline(always)]
     fn lifecycle(&self) -> Verdict {
         require(
             self.standing.working || self.ask.who.principal().is_none(),
@@ -105,7 +105,7 @@ impl<S: Storage> Case<'_, S> {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn identity(&self) -> Verdict {
         match self.ask.who {
             Who::Nobody => return Err(Code::IdentityUnresolved),
@@ -117,7 +117,7 @@ impl<S: Storage> Case<'_, S> {
         require(!is_peer || self.ask.facts & PEER_ADMITTED != 0, Code::PeerNotAdmitted)
     }
 
-    #[inline]
+    #[inline(always)]
     fn agency(&self) -> Verdict {
         let agency =
             self.policy.agency(self.kind, self.standing.rank, self.ask.origin, self.ask.facts);
@@ -131,7 +131,7 @@ impl<S: Storage> Case<'_, S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn scope(&self) -> Verdict {
         let (ask, parent) = (self.ask, self.parent?);
         require(!self.work_item.blocked, Code::WorkItemBlocked)?;
@@ -153,20 +153,22 @@ impl<S: Storage> Case<'_, S> {
         require(self.tickets.rows[parent].depth < self.policy.max_depth, Code::TicketTooDeep)
     }
 
-    #[inline]
+    #[inline(always)]
     fn budget(&self) -> Verdict {
         let Some(account) = self.account() else { return Ok(()) };
         // A root needs some room even if it reserves nothing: an empty account admits none.
         let least = u64::from(self.live_parent().is_none());
-        (0..self.policy.units.len())
-            .map(|unit| (unit, self.ask.estimate[unit].max(least)))
-            .filter(|&(_, wanted)| wanted > 0)
-            .map(|(unit, wanted)| self.accounts.room(Some(account), unit, wanted, false))
-            .fold(Room::Enough, Room::max)
-            .verdict()
+        let mut room = Room::Enough;
+        for (unit, estimate) in self.ask.estimate.iter().enumerate().take(self.policy.units.len()) {
+            let wanted = least.max(*estimate);
+            if wanted > 0 {
+                room = room.max(self.accounts.room(Some(account), unit, wanted, false));
+            }
+        }
+        room.verdict()
     }
 
-    #[inline]
+    #[inline(always)]
     fn hooks(&self) -> Verdict {
         match self.hooks {
             HookVerdict::Passed => Ok(()),
@@ -201,25 +203,25 @@ impl<S: Storage> Case<'_, S> {
         judgement
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn live_parent(&self) -> Option<Id> {
         self.parent.ok().flatten()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn widest_scope(&self) -> Classes {
         let above = self.live_parent().map_or(Classes::ALL, |id| self.tickets.slots[id].classes());
         self.standing.classes & !self.work_item.withheld & above
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn highest_clearance(&self) -> u8 {
         let own = self.standing.clearance.unwrap_or(0);
         self.live_parent().map_or(own, |id| own.min(self.tickets.rows[id].clearance))
     }
 
     /// The account that would pay.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn account(&self) -> Option<AccountId> {
         match self.live_parent() {
             Some(parent) => self.tickets.rows[parent].account,

@@ -1,6 +1,5 @@
 //! A chained hash table whose values keep their place for as long as they are in it.
 
-use core::hash::{BuildHasher, Hasher};
 use core::iter::successors;
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
@@ -8,15 +7,6 @@ use core::ops::{Index, IndexMut};
 use super::Id;
 use super::list::{self, Links};
 use crate::storage::{Storage, Table};
-
-/// A quick hash for finding text, within one of several families of keys.
-#[inline]
-pub(crate) fn hash_text(family: u64, text: &[u8]) -> u32 {
-    let mut hasher = foldhash::fast::FixedState::with_seed(family).build_hasher();
-    hasher.write(text);
-    let wide = hasher.finish();
-    (wide ^ (wide >> 32)) as u32
-}
 
 /// Holds one value, and also heads the chain of whichever values hash to its place. One table
 /// thus serves as both, and grows without a second one to rehash into.
@@ -68,9 +58,18 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
             .map(|id| (id, &self.buckets[id].value))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, hash: u32, matches: impl Fn(&V) -> bool) -> Option<Id> {
-        self.chain(hash).find(|(_, value)| matches(value)).map(|(id, _)| id)
+        let buckets = &*self.buckets;
+        let mut next = if self.len == 0 { None } else { buckets[self.home(hash)].head };
+        while let Some(id) = next {
+            let bucket = &buckets[id];
+            if bucket.hash == hash | 1 && matches(&bucket.value) {
+                break;
+            }
+            next = bucket.next;
+        }
+        next
     }
 
     /// Makes a place for the caller to fill. It may still hold a removed value, whose buffers
@@ -135,7 +134,7 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
         list::remove(&mut self.buckets, head, id, |bucket| links(&mut bucket.value))
     }
 
-    #[inline]
+    #[inline(always)]
     fn home(&self, hash: u32) -> usize {
         let chains = 1 << self.buckets.len().ilog2();
         (hash >> 1) as usize & (chains - 1)

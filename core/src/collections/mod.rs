@@ -2,8 +2,10 @@
 
 pub(crate) mod list;
 mod map;
+mod text;
 
-pub(crate) use map::{ExtraMap, NameMap, RuleMap, StopMap, WordMap, hash_text};
+pub(crate) use map::{ExtraMap, NameMap, RuleMap, StopMap, WordMap};
+pub(crate) use text::{hash_text, same_text};
 
 /// Defines an index type whose `Option` takes no extra room, and lets it index slices.
 macro_rules! index_type {

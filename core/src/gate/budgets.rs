@@ -91,7 +91,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// Whether `wanted` fits under every ancestor's cap, and in the reservations and the account.
-    #[inline]
+    #[inline(always)]
     pub(super) fn room(&self, ticket: Id, unit: usize, wanted: u64) -> Room {
         let (mut room, mut unreserved) = (Room::Enough, wanted);
         for id in self.tickets.lineage(Some(ticket)) {
@@ -112,7 +112,7 @@ impl<S: Storage> Gate<S> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_aside(&mut self, payer: Payer, unit: usize, amount: u64) -> Drawn {
         let mut next = payer.ticket;
         while let Some(id) = next {
@@ -164,7 +164,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// Takes up to `amount` out of the reservations, nearest first.
-    #[inline]
+    #[inline(always)]
     fn draw(&mut self, payer: Payer, unit: usize, amount: u64) -> Drawn {
         let (mut drawn, mut next) = (Drawn::default(), payer.ticket);
         while let Some(id) = next {

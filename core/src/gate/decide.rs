@@ -123,7 +123,7 @@ impl<S: Storage> Gate<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn look_up<'a>(&self, request: &Request<'a>) -> Result<Ask, Error<'a>> {
         let policy = &self.policy;
         if request.ttl.is_some_and(|ttl| ttl.is_zero()) {

@@ -38,7 +38,7 @@ impl Earlier {
 }
 
 impl<S: Storage> Gate<S> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn earlier(&self, request: &Request, ask: &Ask) -> Result<Earlier, Error<'static>> {
         match (request.key, request.approval) {
             (None, None) => Ok(Earlier::default()),

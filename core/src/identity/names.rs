@@ -4,7 +4,7 @@ use core::iter::successors;
 
 use super::{PrincipalId, Roster, Who};
 use crate::collections::list::Links;
-use crate::collections::{Id, hash_text};
+use crate::collections::{Id, hash_text, same_text};
 use crate::limits::NAME_BYTES;
 use crate::policy::SYSTEM_PREFIX;
 use crate::storage::{Storage, Text};
@@ -67,7 +67,7 @@ pub(super) fn fold(name: &str) -> Option<heapless::String<NAME_BYTES, u8>> {
 }
 
 impl<S: Storage> Roster<S> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(&self, name: &str) -> Who {
         match self.with_id(name) {
             Some(id) => Who::Principal(id),
@@ -91,7 +91,7 @@ impl<S: Storage> Roster<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_id(&self, id: &str) -> Option<PrincipalId> {
         self.names[self.entry(id)?].id_of
     }
@@ -161,14 +161,14 @@ impl<S: Storage> Roster<S> {
         changed
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn hash(&self, text: &str) -> u32 {
         hash_text(self.seed, text.as_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(&self, text: &str) -> Option<Id> {
-        self.names.find(self.hash(text), |name| *name.text == *text)
+        self.names.find(self.hash(text), |name| same_text(&*name.text, text))
     }
 
     pub(super) fn intern(&mut self, text: &str) -> Option<Id> {

@@ -13,7 +13,7 @@ pub use patterns::{Access, Resolver};
 pub use window::Window;
 
 use crate::amount::{Limit, Limits, NO_LIMITS};
-use crate::collections::{Id, WordMap, hash_text};
+use crate::collections::{Id, WordMap, hash_text, same_text};
 use crate::error::Error;
 use crate::limits::UNITS;
 use crate::storage::Storage;
@@ -179,10 +179,11 @@ impl<S: Storage> Policy<S> {
     fn word<'a>(&self, space: Space, name: &'a str) -> Result<Id, Error<'a>> {
         let hash = hash_text(space as u64, name.as_bytes());
         self.words
-            .find(hash, |word| word.space == Some(space) && *word.text == *name)
+            .find(hash, |word| word.space == Some(space) && same_text(&*word.text, name))
             .ok_or(Error::Undeclared(space, name))
     }
 
+    #[inline(always)]
     pub(crate) fn text(&self, word: Id) -> &str {
         &self.words[word].text
     }
@@ -199,14 +200,15 @@ impl<S: Storage> Policy<S> {
         self.place(space, name).map(|place| place as u8)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unit<'a>(&self, name: &'a str) -> Result<usize, Error<'a>> {
         self.units
             .iter()
-            .position(|unit| *self.words[unit.word].text == *name)
+            .position(|unit| same_text(self.text(unit.word), name))
             .ok_or(Error::Undeclared(Space::Unit, name))
     }
 
+    #[inline(always)]
     pub(crate) fn classes<'a>(&self, names: &[&'a str]) -> Result<Classes, Error<'a>> {
         self.bits(Space::Class, names).map(Classes)
     }
@@ -225,18 +227,22 @@ impl<S: Storage> Policy<S> {
         self.patterns.reserved
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn facts<'a>(&self, names: &[&'a str]) -> Result<u32, Error<'a>> {
         self.bits(Space::Fact, names).map(|bits| bits as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     fn bits<'a>(&self, space: Space, names: &[&'a str]) -> Result<u64, Error<'a>> {
-        names.iter().try_fold(0, |bits, name| Ok(bits | 1 << self.place(space, name)?))
+        let mut bits = 0;
+        for name in names {
+            bits |= 1 << self.place(space, name)?;
+        }
+        Ok(bits)
     }
 
     /// The amount named for each unit. A unit named twice gets the sum.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn amounts<'a: 'b, 'b>(
         &self,
         named: impl IntoIterator<Item = &'b (&'a str, u64)>,
@@ -250,7 +256,7 @@ impl<S: Storage> Policy<S> {
     }
 
     /// The limit named for each unit, and as bits the units named. The lower of two holds.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn limits<'a>(&self, named: &[(&'a str, Limit)]) -> Result<(Limits, u8), Error<'a>> {
         let (mut limits, mut units) = (NO_LIMITS, 0);
         for &(name, limit) in named {
@@ -261,7 +267,7 @@ impl<S: Storage> Policy<S> {
         Ok((limits, units))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn agency(
         &self,
         kind: &Kind,

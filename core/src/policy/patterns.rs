@@ -2,7 +2,7 @@
 
 use super::Classes;
 use super::host_name::{self, HostName};
-use crate::collections::{WordMap, hash_text};
+use crate::collections::{WordMap, hash_text, same_text};
 use crate::error::Error;
 use crate::limits::NAME_BYTES;
 use crate::storage::{Storage, Text, require_fit};
@@ -146,12 +146,13 @@ impl<S: Storage> Patterns<S> {
         matched
     }
 
-    #[inline]
+    #[inline(always)]
     fn probe(&self, family: u8, stem: &[u8]) -> Classes {
-        self.table
-            .chain(hash_text(family.into(), stem))
-            .find(|(_, pattern)| pattern.family == family && pattern.stem.as_bytes() == stem)
-            .map_or(Classes::NONE, |(_, pattern)| pattern.classes)
+        let matches = |pattern: &Pattern<S::Text>| {
+            pattern.family == family && same_text(&*pattern.stem, stem)
+        };
+        let found = self.table.find(hash_text(family.into(), stem), matches);
+        found.map_or(Classes::NONE, |id| self.table[id].classes)
     }
 
     pub(crate) fn len(&self) -> usize {

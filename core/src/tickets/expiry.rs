@@ -17,13 +17,13 @@ impl<S: Storage> Tickets<S> {
         self.seat(id, self.rows[id].heap_place as usize);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn schedule(&mut self, id: Id) {
         self.live += 1;
         self.seat(id, self.live - 1);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn unschedule(&mut self, id: Id) {
         self.live -= 1;
         let last = self.by_expiry[self.live];

@@ -128,7 +128,7 @@ impl Slot {
         open && self.tag.get() == tag && self.epoch.load(Relaxed) == access.epoch
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn issue(&self, grant: &Grant) {
         self.tag.set(grant.tag);
         self.renumber(grant.epoch, grant.classes);
