@@ -139,13 +139,14 @@ impl<S: Storage> Accounts<S> {
         wanted: u64,
         overdraws: bool,
     ) -> Room {
-        self.lineage(id)
-            .map(|id| self.get(id))
-            .filter(|account| !(overdraws && account.overdraft))
-            .map(|account| {
-                account.limit(unit).room(account.current.spent[unit], account.held[unit], wanted)
-            })
-            .fold(Room::Enough, Room::max)
+        let mut room = Room::Enough;
+        for account in self.lineage(id).map(|id| self.get(id)) {
+            if !(overdraws && account.overdraft) {
+                let (spent, held) = (account.current.spent[unit], account.held[unit]);
+                room = room.max(account.limit(unit).room(spent, held, wanted));
+            }
+        }
+        room
     }
 
     #[inline(always)]

@@ -68,9 +68,10 @@ type Verdict = Result<(), Code>;
 macro_rules! checks_in_order {
     ($($check:ident => $function:ident,)*) => {
         /// Shows each check's verdict to `visit`, in order and up to `last`, while it returns true.
+        /// Returns whether it always did.
         #[inline(always)]
-        pub(crate) fn run(&self, last: Check, mut visit: impl FnMut(Check, Verdict) -> bool) {
-            let _ = $((Check::$check <= last && visit(Check::$check, self.$function())))&&*;
+        pub(crate) fn run(&self, last: Check, mut visit: impl FnMut(Check, Verdict) -> bool) -> bool {
+            $((Check::$check > last || visit(Check::$check, self.$function())))&&*
         }
     };
 }

@@ -4,12 +4,17 @@ use crate::accounts::AccountId;
 use crate::gate::TicketInfo;
 use crate::identity::PrincipalId;
 use crate::tickets::Ticket;
+use crate::vocabulary::Cause;
 
 /// Hears of changes as the gate makes them. Each call comes in the middle of a write, so an
 /// implementation only takes note, and acts once the gate's method has returned.
 pub trait Observer {
     /// A ticket passed to [`Gate::watch`](crate::Gate::watch) has ended.
-    fn ticket_ended(&mut self, _ticket: Ticket, _info: &TicketInfo) {}
+    fn ticket_ended(&mut self, _id: u64, _cause: Cause) {}
+
+    /// A ticket passed to [`Gate::track_handles`](crate::Gate::track_handles) has ended while
+    /// handles to it were open.
+    fn handles_orphaned(&mut self, _ticket: Ticket, _info: &TicketInfo) {}
 
     /// A ticket passed to [`Gate::seal`](crate::Gate::seal) has ended.
     fn sealed_ticket_ended(&mut self, _ticket: Ticket, _info: &TicketInfo) {}

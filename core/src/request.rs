@@ -6,7 +6,7 @@ use crate::accounts::AccountId;
 use crate::amount::{Amounts, Limit, Limits};
 use crate::error::Error;
 use crate::gate::KindId;
-use crate::identity::{PrincipalId, Who};
+use crate::identity::Who;
 use crate::policy::Classes;
 use crate::tickets::Ticket;
 use crate::vocabulary::{Observed, Origin};
@@ -78,13 +78,6 @@ pub struct Prepared<'a> {
     pub(crate) request: &'a Request<'a>,
     pub(crate) revision: u64,
     pub(crate) ask: Result<Ask, Error<'a>>,
-}
-
-impl Prepared<'_> {
-    /// Whom its name meant when it was prepared.
-    pub fn principal(&self) -> Option<PrincipalId> {
-        self.ask.ok()?.who.principal()
-    }
 }
 
 #[derive(Clone, Copy)]

@@ -36,6 +36,7 @@ mod status;
 pub mod store;
 mod target;
 mod ticket;
+mod ticket_state;
 
 pub use clock::TestClock;
 pub use error::{Error, nearest};
@@ -52,6 +53,7 @@ pub use status::{
 };
 pub use target::Target;
 pub use ticket::Ticket;
+pub use ticket_state::TicketState;
 pub use workticket::{
     Admission, Amounts, Answer, Balance, Cause, Check, Code, Counts, Denial, Effect, Enrollment,
     EventKind, Hold as RawHold, HookVerdict, Limit, Limits, Mode, Now, Observed, Origin, Outcome,

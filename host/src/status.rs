@@ -284,7 +284,7 @@ impl State {
             origin: info.origin,
             work_item: work_item.map(String::from),
             account: self.account_name(info.account),
-            scope: self.scope(info),
+            scope: self.scope(&(*info).into()),
             expires_at: seconds(info.expires_at),
             spent: by_unit(units, info.spent),
             remaining: by_unit(units, info.remaining.map(Limit::get)),

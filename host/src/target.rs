@@ -54,8 +54,9 @@ pub(crate) fn ascii_host(host: &str) -> Option<String> {
 }
 
 /// Runs `then` on the effect, with an international host converted.
-#[inline]
+#[inline(always)]
 pub(crate) fn with_ascii_host<R>(effect: &Effect, then: impl FnOnce(&Effect) -> R) -> R {
     let host = effect.name.filter(|_| effect.sink == Sink::Egress).and_then(ascii_host);
-    then(&Effect { name: host.as_deref().or(effect.name), ..*effect })
+    let converted = host.as_deref().map(|host| Effect { name: Some(host), ..*effect });
+    then(converted.as_ref().unwrap_or(effect))
 }

@@ -1,17 +1,17 @@
 //! A handle to a ticket, which closes when it is dropped and remembers how the ticket ended.
 
-use std::collections::hash_map::Entry;
 use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use workticket::{Admission, Cause, Code, Denial, Effect, Mode, Now, Request, Sink, TicketInfo};
+use workticket::{Admission, Cause, Code, Denial, Effect, Mode, Now, Request, Sink};
 
 use crate::RawTicket;
 use crate::error::Error;
 use crate::gate::{Gate, State};
 use crate::hold::Hold;
 use crate::target::Target;
+use crate::ticket_state::{LastSeen, TicketState};
 
 /// The authority to do one unit of work.
 #[must_use]
@@ -23,19 +23,19 @@ pub struct Ticket {
     /// It came from a seal, so the ticket is not its to close.
     is_lent: bool,
     /// The ticket as it stood when this handle was closed.
-    last_seen: OnceLock<TicketInfo>,
+    last_seen: LastSeen,
     principal: OnceLock<Option<Box<str>>>,
 }
 
 impl Ticket {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(gate: Gate, admission: Admission) -> Self {
         Self {
             gate,
             admission,
             closed_with: AtomicU8::new(0),
             is_lent: false,
-            last_seen: OnceLock::new(),
+            last_seen: LastSeen::default(),
             principal: OnceLock::new(),
         }
     }
@@ -119,8 +119,11 @@ impl Ticket {
     #[inline]
     pub fn close(&self) -> Result<(), Error> {
         self.gate.write(|state, now| {
-            if let Some(last_seen) = self.let_go(state, now) {
-                self.last_seen.get_or_init(|| last_seen);
+            if !self.is_lent && self.closed_with.load(Relaxed) == 0 {
+                if let Some(last) = self.look(state) {
+                    self.last_seen.set(&last);
+                }
+                self.closed_with.store(self.let_go(state, now) as u8, Relaxed);
             }
             Ok(())
         })
@@ -140,7 +143,7 @@ impl Ticket {
     }
 
     /// It as it stands, or as it last stood. `None` for a stand-in from shadow mode.
-    pub fn info(&self) -> Result<Option<TicketInfo>, Error> {
+    pub fn info(&self) -> Result<Option<TicketState>, Error> {
         self.gate.read(|state| self.look(state))
     }
 
@@ -202,37 +205,31 @@ impl Ticket {
         &self.admission
     }
 
-    fn look(&self, state: &mut State) -> Option<TicketInfo> {
-        let ticket = self.admission.ticket;
-        (self.last_seen.get().copied())
-            .or_else(|| state.core.ticket(ticket).ok())
-            .or_else(|| state.core.observer().endings.get(&ticket).copied())
+    #[inline(always)]
+    fn look(&self, state: &mut State) -> Option<TicketState> {
+        if self.closed_with.load(Relaxed) != 0 {
+            return self.last_seen.get();
+        }
+        match state.core.ticket(self.admission.ticket) {
+            Ok(live) => Some(live.into()),
+            Err(_) => {
+                state.core.observer().endings.get(&self.admission.ticket).map(|&ended| ended.into())
+            }
+        }
     }
 
-    /// Gives up this handle, under the lock, and returns the ticket as it then stood.
-    #[inline]
-    fn let_go(&self, state: &mut State, now: Now) -> Option<TicketInfo> {
-        if self.is_lent || self.closed_with.load(Relaxed) != 0 {
-            return None;
+    /// Gives up this handle, under the lock, and returns the code that it is refused with from now on.
+    #[inline(always)]
+    fn let_go(&self, state: &mut State, now: Now) -> Code {
+        match state.core.close(self.admission.ticket, now) {
+            Ok(()) => Code::TicketExpired,
+            Err(_) => state
+                .core
+                .observer()
+                .forget_handle(self.admission.ticket)
+                .unwrap_or(Cause::Closed)
+                .code(),
         }
-        let ticket = self.admission.ticket;
-        let last_seen = match state.core.close(ticket, now) {
-            Ok(()) => match state.core.observer().just_closed.take() {
-                Some(info) if info.id == self.id() => Some(info),
-                _ => state.core.ticket(ticket).ok(),
-            },
-            Err(_) => match state.core.observer().endings.entry(ticket) {
-                Entry::Occupied(ending) if ending.get().handles == 1 => Some(ending.remove()),
-                Entry::Occupied(mut ending) => {
-                    ending.get_mut().handles -= 1;
-                    Some(*ending.get())
-                }
-                Entry::Vacant(_) => None,
-            },
-        };
-        let cause = last_seen.and_then(|info| info.ended).unwrap_or(Cause::Closed);
-        self.closed_with.store(cause.code() as u8, Relaxed);
-        last_seen
     }
 }
 
@@ -243,7 +240,7 @@ impl Drop for Ticket {
             _ = self.gate.read(|state| state.core.observer().end_loan(self.admission.ticket));
         } else if *self.closed_with.get_mut() == 0 {
             // It fails only on a gate that this process may not use.
-            _ = self.gate.write(|state, now| Ok(self.let_go(state, now).is_some()));
+            _ = self.gate.write(|state, now| Ok(self.let_go(state, now)));
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use workticket::{Observer, PrincipalId, Slot, Spending, Storage, Table, Text, Ticket, TicketInfo};
+use workticket::{
+    Cause, Observer, PrincipalId, Slot, Spending, Storage, Table, Text, Ticket, TicketInfo,
+};
 
 /// [`Storage`] with no ceilings, whose observer keeps all that it hears.
 pub struct Roomy;
@@ -70,7 +72,8 @@ impl Text for Growing<String> {
 
 #[derive(Default)]
 pub struct Heard {
-    pub endings: Vec<TicketInfo>,
+    pub endings: Vec<(u64, Cause)>,
+    pub orphaned: Vec<TicketInfo>,
     pub approvals: Vec<u64>,
     pub principals: Vec<PrincipalId>,
     pub spending: Vec<Spending>,
@@ -78,8 +81,12 @@ pub struct Heard {
 }
 
 impl Observer for Heard {
-    fn ticket_ended(&mut self, _: Ticket, info: &TicketInfo) {
-        self.endings.push(*info);
+    fn ticket_ended(&mut self, id: u64, cause: Cause) {
+        self.endings.push((id, cause));
+    }
+
+    fn handles_orphaned(&mut self, _: Ticket, info: &TicketInfo) {
+        self.orphaned.push(*info);
     }
 
     fn approval_resolved(&mut self, id: u64) {

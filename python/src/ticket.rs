@@ -4,7 +4,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use workticket_host as host;
-use workticket_host::{Code, Limit, TicketInfo, limits};
+use workticket_host::{Code, Limit, TicketState, limits};
 
 use crate::callbacks::{self, synchronous};
 use crate::convert::{by_unit, from_package};
@@ -36,7 +36,7 @@ impl Ticket {
         }
     }
 
-    fn info(&self, py: Python) -> PyResult<Option<TicketInfo>> {
+    fn info(&self, py: Python) -> PyResult<Option<TicketState>> {
         self.inner.info().or_raise(py)
     }
 }

@@ -14,6 +14,9 @@ use crate::storage::{Storage, require_fit};
 use crate::tickets::Ticket;
 use crate::vocabulary::{Check, Code, EventKind, Space};
 
+/// On bare metal, flash counts for more than nanoseconds.
+const FAVOURS_SPEED: bool = !cfg!(target_os = "none");
+
 /// What became of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -45,8 +48,18 @@ impl<S: Storage> Gate<S> {
     /// Decides a request, for a host with no hooks.
     #[inline]
     pub fn decide<'a>(&mut self, request: &Request<'a>, now: Now) -> Result<Outcome, Error<'a>> {
+        self.decide_after_hooks(request, HookVerdict::Passed, now)
+    }
+
+    /// Runs every check and commits in the same step, taking `hooks` as the last one's verdict.
+    pub fn decide_after_hooks<'a>(
+        &mut self,
+        request: &Request<'a>,
+        hooks: HookVerdict,
+        now: Now,
+    ) -> Result<Outcome, Error<'a>> {
         self.advance(now);
-        self.conclude(request, &self.look_up(request), HookVerdict::Passed)
+        self.conclude(request, &self.look_up(request), hooks)
     }
 
     /// Looks up a request's names, so that deciding it need not.
@@ -56,7 +69,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// Whether hooks could change the outcome: the request is no retry, and nothing else denies it.
-    /// It reserves nothing. Run the hooks, then call [`decide_prepared`](Self::decide_prepared).
+    /// It reserves nothing. Run the hooks, then call [`decide_after_hooks`](Self::decide_after_hooks).
     pub fn needs_hooks(&mut self, request: &Request, now: Now) -> bool {
         self.advance(now);
         let Ok(ask) = self.look_up(request) else { return false };
@@ -73,23 +86,18 @@ impl<S: Storage> Gate<S> {
             && (is_open(judgement.would_deny) || self.mode.enforces(Mode::check(Check::Hooks)))
     }
 
-    /// Runs every check afresh and commits in the same step, taking `hooks` as the last one's verdict.
-    #[inline]
+    /// [`decide_after_hooks`](Self::decide_after_hooks), with the names looked up beforehand.
     pub fn decide_prepared<'a>(
         &mut self,
         prepared: &Prepared<'a>,
         hooks: HookVerdict,
         now: Now,
     ) -> Result<Outcome, Error<'a>> {
+        if prepared.revision != self.revision {
+            return self.decide_after_hooks(prepared.request, hooks, now);
+        }
         self.advance(now);
-        let fresh;
-        let ask = if prepared.revision == self.revision {
-            &prepared.ask
-        } else {
-            fresh = self.look_up(prepared.request);
-            &fresh
-        };
-        self.conclude(prepared.request, ask, hooks)
+        self.conclude(prepared.request, &prepared.ask, hooks)
     }
 
     /// The verdict of each check but the hooks, whatever the mode. It changes nothing.
@@ -152,7 +160,48 @@ impl<S: Storage> Gate<S> {
         })
     }
 
+    #[inline(always)]
     fn conclude<'a>(
+        &mut self,
+        request: &Request<'a>,
+        ask: &Result<Ask, Error<'a>>,
+        hooks: HookVerdict,
+    ) -> Result<Outcome, Error<'a>> {
+        if let (true, Ok(ask), HookVerdict::Passed) = (FAVOURS_SPEED, ask, hooks)
+            && let Some(admission) = self.admit_usual(request, ask)
+        {
+            return Ok(Outcome::Admitted(admission));
+        }
+        self.conclude_any(request, ask, hooks)
+    }
+
+    /// The same steps as [`conclude_any`](Self::conclude_any), compiled again for a request that
+    /// passes with no key, approval or work item, so that all it does not need folds away.
+    #[inline(always)]
+    fn admit_usual(&mut self, request: &Request, ask: &Ask) -> Option<Admission> {
+        let Request { key: None, approval: None, work_item: None, parent, .. } = *request else {
+            return None;
+        };
+        let usual = Request { key: None, approval: None, work_item: None, ..*request };
+        match parent {
+            None => self.admit_if_passing(&Request { parent: None, ..usual }, ask),
+            Some(_) => self.admit_if_passing(&usual, ask),
+        }
+    }
+
+    #[inline(always)]
+    fn admit_if_passing(&mut self, request: &Request, ask: &Ask) -> Option<Admission> {
+        ask.who.principal()?;
+        let case = self.case(request, ask, None, HookVerdict::Passed);
+        if !case.run(Check::Hooks, |_, verdict| verdict.is_ok()) {
+            return None;
+        }
+        let terms = self.terms(&case, None);
+        self.issue(request, ask, &terms, &Earlier::default()).ok()
+    }
+
+    #[inline(never)]
+    fn conclude_any<'a>(
         &mut self,
         request: &Request<'a>,
         ask: &Result<Ask, Error<'a>>,

@@ -101,6 +101,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// A live ticket, as of the gate's last reading of the clock.
+    #[inline(always)]
     pub fn ticket(&self, ticket: Ticket) -> Result<TicketInfo, Code> {
         self.tickets.find_live(ticket).map(|id| self.describe(id))
     }
@@ -152,7 +153,7 @@ impl<S: Storage> Gate<S> {
         (self.describe(id), self.tickets.rows[id].work_item.map(|item| self.work_items.name(item)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn describe(&self, id: Id) -> TicketInfo {
         let (row, slot) = (&self.tickets.rows[id], &self.tickets.slots[id]);
         let (mut spent, mut remaining) = (Amounts::default(), NO_LIMITS);

@@ -79,14 +79,20 @@ impl<S: Storage> Gate<S> {
         Ok(())
     }
 
-    /// Has the observer hear when this ticket ends, and says whether it would have anyway.
-    /// Fails if the ticket is not live.
-    #[inline]
-    pub fn watch(&mut self, ticket: Ticket) -> Result<bool, Code> {
+    /// Has the observer hear when this ticket ends, and returns its id. Fails if it is not live.
+    pub fn watch(&mut self, ticket: Ticket) -> Result<u64, Code> {
         let id = self.tickets.find_live(ticket)?;
-        let watched = self.tickets.rows[id].has(flag::WATCHED);
         self.tickets.rows[id].flags |= flag::WATCHED;
-        Ok(watched)
+        Ok(self.tickets.rows[id].id)
+    }
+
+    /// Has the observer hear how this ticket stood if it ends before its last handle is closed,
+    /// so that a host can go on answering for it after its slot is reused.
+    #[inline]
+    pub fn track_handles(&mut self, ticket: Ticket) {
+        if let Ok(id) = self.tickets.find_live(ticket) {
+            self.tickets.rows[id].flags |= flag::HANDLES_TRACKED;
+        }
     }
 
     /// Ends every ticket and approval, and charges every open hold as held.
@@ -133,8 +139,10 @@ impl<S: Storage> Gate<S> {
     fn end(&mut self, id: Id, cause: Cause, handles: u64) {
         let row = &self.tickets.rows[id];
         let (account, key, work_item) = (row.account, row.key, row.work_item);
-        if row.has(flag::WATCHED | flag::HAS_APPROVALS | flag::SEALED) || row.first_hold.is_some() {
-            self.notify_of_end(id, cause, handles);
+        let orphans = handles > 0 && row.has(flag::HANDLES_TRACKED);
+        let is_awaited = row.has(flag::WATCHED | flag::HAS_APPROVALS | flag::SEALED);
+        if orphans || is_awaited || row.first_hold.is_some() {
+            self.notify_of_end(id, cause, if orphans { handles } else { 0 });
         }
         let mut spent = Amounts::default();
         for ((unit, tally), spent) in self.tickets.tallies(id).iter().enumerate().zip(&mut spent) {
@@ -166,13 +174,16 @@ impl<S: Storage> Gate<S> {
 
     /// Tells whatever depends on a ticket: its watcher, its holds, and approvals for its children.
     #[inline(never)]
-    fn notify_of_end(&mut self, id: Id, cause: Cause, handles: u64) {
+    fn notify_of_end(&mut self, id: Id, cause: Cause, orphans: u64) {
         let row = &self.tickets.rows[id];
-        if row.has(flag::WATCHED | flag::SEALED) {
+        if row.has(flag::WATCHED) {
+            self.observer.ticket_ended(row.id, cause);
+        }
+        if orphans > 0 || row.has(flag::SEALED) {
             let (ticket, mut info) = (self.tickets.ticket(id), self.describe(id));
-            (info.ended, info.handles) = (Some(cause), handles);
-            if row.has(flag::WATCHED) {
-                self.observer.ticket_ended(ticket, &info);
+            (info.ended, info.handles) = (Some(cause), orphans);
+            if orphans > 0 {
+                self.observer.handles_orphaned(ticket, &info);
             }
             if row.has(flag::SEALED) {
                 self.observer.sealed_ticket_ended(ticket, &info);

@@ -23,9 +23,9 @@ use crate::vocabulary::{Origin, Space};
 pub(crate) const PEER_ADMITTED: u32 = 1;
 pub(crate) const SYSTEM_PREFIX: &str = "system:";
 
-/// A set of classes, by their places in one policy.
+/// A set of classes: a bit for each, by its place in one policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Classes(pub(crate) u64);
+pub struct Classes(pub u64);
 
 impl Classes {
     pub(crate) const NONE: Self = Self(0);

@@ -20,7 +20,14 @@ impl<S: Storage> Tickets<S> {
     #[inline(always)]
     pub(super) fn schedule(&mut self, id: Id) {
         self.live += 1;
-        self.seat(id, self.live - 1);
+        let last = self.live - 1;
+        let above = last.checked_sub(1).map(|before| self.by_expiry[before / 2]);
+        // The newest ticket usually expires last.
+        if above.is_none_or(|above| self.rows[above].expires <= self.rows[id].expires) {
+            (self.by_expiry[last], self.rows[id].heap_place) = (id, last as u32);
+        } else {
+            self.seat(id, last);
+        }
     }
 
     #[inline(always)]
@@ -33,7 +40,6 @@ impl<S: Storage> Tickets<S> {
     }
 
     /// Puts `id` in the gap at `place`, or as far up or down from there as its expiry takes it.
-    #[inline]
     fn seat(&mut self, id: Id, mut place: usize) {
         let (heap, rows) = (&mut self.by_expiry[..self.live], &mut *self.rows);
         let expires = rows[id].expires;

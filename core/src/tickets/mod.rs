@@ -39,6 +39,7 @@ pub(crate) mod flag {
     pub(crate) const WATCHED: u8 = 4;
     pub(crate) const HAS_APPROVALS: u8 = 8;
     pub(crate) const SEALED: u8 = 16;
+    pub(crate) const HANDLES_TRACKED: u8 = 32;
 }
 
 #[derive(Clone, Copy)]

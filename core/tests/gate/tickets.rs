@@ -259,10 +259,12 @@ fn renewal_keeps_the_spend_and_stops_at_max_life_and_the_parent() {
 fn a_watched_ticket_tells_its_end_once() {
     let mut ship = ship();
     let [watched, _] = [(); 2].map(|()| ship.admit(turn("kim")));
-    assert_eq!([(); 2].map(|()| ship.gate.watch(watched)), [Ok(false), Ok(true)]);
+    let id = ship.gate.watch(watched).unwrap();
+    ship.gate.track_handles(watched);
     ship.stop("kim");
     ship.stop("kim");
-    let endings = &ship.gate.observer().endings;
+    assert_eq!(ship.gate.observer().endings, [(id, Cause::Stopped)]);
+    let endings = &ship.gate.observer().orphaned;
     assert_eq!(Vec::from_iter(endings.iter().map(|info| info.ended)), [Some(Cause::Stopped)]);
 }
 

@@ -14,6 +14,9 @@ use crate::ticket::Ticket;
 /// timed, unless something is shadowed.
 const TIMED_ONE_IN: u32 = 256;
 
+/// What a request comes to until its hooks have run.
+const AWAITING_HOOKS: Denial = Denial { check: Check::Hooks, code: Code::HookError };
+
 pub(super) type Hook = Arc<dyn Fn(&HookRequest) -> HookVerdict + Send + Sync>;
 
 /// What a hook is shown.
@@ -53,7 +56,7 @@ struct Screened {
 
 impl Gate {
     /// Decides a request. An error is the caller's bug, never a verdict.
-    #[inline]
+    #[inline(always)]
     pub fn decide(&self, request: &Request) -> Result<Decision, Error> {
         Ok(match self.outcome(request, For::Handle)? {
             Outcome::Admitted(admission) => {
@@ -109,7 +112,7 @@ impl Gate {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn outcome(&self, request: &Request, holder: For) -> Result<Outcome, Error> {
         let mut screened = None;
         let outcome = self.transact(request.ttl.is_some(), callbacks::run, |state, now| {
@@ -117,15 +120,13 @@ impl Gate {
                 screened = state.screen(request, now);
             }
             match screened {
-                Some(_) => Ok(None),
-                None => self.commit(state, request, HookVerdict::Passed, holder, now).map(Some),
+                Some(_) => Ok(Outcome::Denied(AWAITING_HOOKS)),
+                None => self.commit(state, request, HookVerdict::Passed, holder, now),
             }
-        })?;
-        match (outcome, screened) {
-            (Some(outcome), _) => Ok(outcome),
-            (None, screened) => {
-                self.outcome_after_hooks(request, &screened.ok_or(Error::Broken)?, holder)
-            }
+        });
+        match screened {
+            Some(screened) => self.outcome_after_hooks(request, &screened, holder),
+            None => outcome,
         }
     }
 
@@ -151,7 +152,7 @@ impl Gate {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(
         &self,
         state: &mut State,
@@ -175,19 +176,17 @@ impl Gate {
             state.core.mode() != Mode::ENFORCE || state.decisions.is_multiple_of(TIMED_ONE_IN);
         let started = if timed { self.0.clock.stopwatch() } else { None };
 
-        let prepared = state.core.prepare(request);
         let outcome = state
             .core
-            .decide_prepared(&prepared, hooks, now)
+            .decide_after_hooks(request, hooks, now)
             .map_err(|error| state.error(error))?;
         if let Some(started) = started {
             let finished = self.0.clock.stopwatch().unwrap_or(started);
             state.core.record_mut().time_decision(finished - started);
         }
         match outcome {
-            // It fails only for shadow mode's stand-in, which never ends.
             Outcome::Admitted(admission) if holder == For::Handle => {
-                _ = state.core.watch(admission.ticket)
+                state.core.track_handles(admission.ticket)
             }
             Outcome::Escalated(id) => state.remember(id, request),
             _ => {}

@@ -314,7 +314,7 @@ impl State {
     }
 
     /// The names of a ticket's classes, even if it ended under an earlier policy.
-    pub(crate) fn scope(&self, ticket: &workticket::TicketInfo) -> Vec<String> {
+    pub(crate) fn scope(&self, ticket: &crate::TicketState) -> Vec<String> {
         let after = self.class_names.partition_point(|&(first, _)| first <= ticket.policy_number);
         let names = self.class_names[after - 1].1.iter().enumerate();
         names.filter(|&(place, _)| ticket.scope.has(place)).map(|(_, name)| name.clone()).collect()

@@ -5,7 +5,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use workticket::{Code, Observer, PrincipalId, Spender, Spending, Ticket, TicketInfo};
+use workticket::{Cause, Code, Observer, PrincipalId, Spender, Spending, Ticket, TicketInfo};
 
 use super::State;
 use super::seal::Sealed;
@@ -31,21 +31,12 @@ pub struct NearLimit {
 }
 
 #[derive(Default)]
-pub(super) struct EndWatch {
-    pub(super) callbacks: Vec<OnEnd>,
-    /// No [`Ticket`](crate::Ticket) will come for its ending.
-    pub(super) is_raw: bool,
-}
-
-#[derive(Default)]
 pub(crate) struct Notices {
     /// How tickets ended whose handles have yet to ask.
     pub(crate) endings: HashMap<Ticket, TicketInfo>,
-    /// The ticket whose last handle has just closed it, which spares that handle the map.
-    pub(crate) just_closed: Option<TicketInfo>,
     /// Those that the store has yet to save.
     pub(crate) changed_principals: BTreeSet<PrincipalId>,
-    pub(super) on_end: HashMap<u64, EndWatch>,
+    pub(super) on_end: HashMap<u64, Vec<OnEnd>>,
     pub(super) on_answer: HashMap<u64, Vec<Callback>>,
     pub(super) on_room: Vec<Callback>,
     pub(super) on_near_limit: Vec<(u16, OnNearLimit)>,
@@ -64,6 +55,17 @@ impl Notices {
         self.due.push(callback);
     }
 
+    /// Counts off one handle to a ticket that has ended, and says why it did.
+    pub(crate) fn forget_handle(&mut self, ticket: Ticket) -> Option<Cause> {
+        let ending = self.endings.get_mut(&ticket)?;
+        let cause = ending.ended;
+        ending.handles -= 1;
+        if ending.handles == 0 {
+            self.endings.remove(&ticket);
+        }
+        cause
+    }
+
     pub(super) fn awaits_time(&self) -> bool {
         !self.on_end.is_empty() || !self.on_answer.is_empty() || !self.on_room.is_empty()
     }
@@ -76,19 +78,14 @@ impl Notices {
 }
 
 impl Observer for Notices {
-    #[inline]
-    fn ticket_ended(&mut self, ticket: Ticket, info: &TicketInfo) {
-        let watch = if self.on_end.is_empty() { None } else { self.on_end.remove(&info.id) };
-        if info.handles == 0 {
-            self.just_closed = Some(*info);
-        } else if !watch.as_ref().is_some_and(|watch| watch.is_raw) {
-            self.endings.insert(ticket, *info);
+    fn ticket_ended(&mut self, id: u64, cause: Cause) {
+        for callback in self.on_end.remove(&id).unwrap_or_default() {
+            self.call_soon(Box::new(move || callback(cause.code())));
         }
-        if let (Some(watch), Some(cause)) = (watch, info.ended) {
-            for callback in watch.callbacks {
-                self.call_soon(Box::new(move || callback(cause.code())));
-            }
-        }
+    }
+
+    fn handles_orphaned(&mut self, ticket: Ticket, info: &TicketInfo) {
+        self.endings.insert(ticket, *info);
     }
 
     #[cold]

@@ -1,13 +1,28 @@
 //! Tickets and holds as plain values. [`Ticket`](crate::Ticket) and [`Hold`](crate::Hold) wrap these.
 
+use std::cell::RefCell;
+use std::sync::Arc;
+
 use workticket::{
-    Access, Check, Code, Denial, Effect, Hold, HoldError, Outcome, Request, Sink, Ticket,
+    Access, Check, Code, Denial, Effect, Hold, HoldError, Outcome, Request, Resolver, Sink, Ticket,
 };
 
-use super::Gate;
 use super::decide::For;
+use super::{Gate, Memory};
 use crate::error::Error;
 use crate::target::{Target, with_ascii_host};
+
+/// Loading the shared resolver takes two atomic writes, which cost more than matching a name, so
+/// each thread keeps the last that it used. A stale one would pass nothing.
+struct Cached {
+    /// The gate's serial and its policy's epoch.
+    owner: (u64, u32),
+    resolver: Arc<Resolver<Memory>>,
+}
+
+thread_local! {
+    static RESOLVER: RefCell<Option<Cached>> = const { RefCell::new(None) };
+}
 
 /// The gate's calls on plain values, which nothing closes or settles for the caller.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +45,25 @@ impl Gate {
                 self.0.resolver.load().access(sink, effect.name),
             )
         })
+    }
+
+    #[inline]
+    fn resolve_name(&self, sink: Sink, name: &str) -> Access {
+        let (_, epoch) = self.0.nameless[0].access().to_words();
+        let through_cache = |cached: &RefCell<_>| match &mut *cached.borrow_mut() {
+            Some(Cached { owner, resolver }) if *owner == (self.0.serial, epoch) => {
+                resolver.access(sink, Some(name))
+            }
+            stale => {
+                let fresh =
+                    Cached { owner: (self.0.serial, epoch), resolver: self.0.resolver.load_full() };
+                stale.insert(fresh).resolver.access(sink, Some(name))
+            }
+        };
+        // It fails only while the thread exits.
+        RESOLVER
+            .try_with(through_cache)
+            .unwrap_or_else(|_| self.0.resolver.load().access(sink, Some(name)))
     }
 
     #[inline]
@@ -62,7 +96,7 @@ impl Raw<'_> {
     pub fn passes(self, ticket: Ticket, sink: Sink, name: Option<&str>) -> bool {
         let access = match name {
             None => self.0.0.nameless[sink as usize - 1].access(),
-            Some(_) => self.0.0.resolver.load().access(sink, name),
+            Some(name) => self.0.resolve_name(sink, name),
         };
         self.0.passes(ticket, &access)
     }

@@ -138,11 +138,8 @@ impl Notices {
             if *loans.get() == 0 {
                 loans.remove();
             }
-        } else if let Entry::Occupied(mut ending) = self.endings.entry(ticket) {
-            ending.get_mut().handles -= 1;
-            if ending.get().handles == 0 {
-                ending.remove();
-            }
+        } else {
+            self.forget_handle(ticket);
         }
     }
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use workticket::{Code, Now, Ticket};
 
-use super::notices::EndWatch;
 use super::{Gate, NearLimit, Shared, State};
 use crate::clock::Clock;
 use crate::error::Error;
@@ -78,21 +77,9 @@ impl Gate {
         self.write(|state, now| {
             state.core.advance(now);
             let ticket = state.recall(ticket);
-            match state
-                .core
-                .watch(ticket)
-                .and_then(|watched| Ok((state.core.ticket(ticket)?.id, watched)))
-            {
-                Ok((id, watched)) => {
-                    let fresh = EndWatch { is_raw: !watched, ..EndWatch::default() };
-                    state
-                        .core
-                        .observer()
-                        .on_end
-                        .entry(id)
-                        .or_insert(fresh)
-                        .callbacks
-                        .push(Box::new(callback));
+            match state.core.watch(ticket) {
+                Ok(id) => {
+                    state.core.observer().on_end.entry(id).or_default().push(Box::new(callback));
                     self.keep_time(state, now)
                 }
                 Err(code) => {
