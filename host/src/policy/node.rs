@@ -5,6 +5,7 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::DeValue;
 use workticket::Limit;
+use workticket::limits::NAME_BYTES;
 
 use super::PolicyError;
 use crate::error::nearest;
@@ -80,6 +81,12 @@ impl<'a> Node<'a> {
     /// Sorted by name, so that the order of a file means nothing.
     pub(super) fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
         let table = self.value.as_table().ok_or_else(|| self.expected("a table"))?;
+        // Every node beneath a key holds a copy of it.
+        if let Some(key) = table.keys().find(|key| key.get_ref().len() > NAME_BYTES) {
+            let error =
+                self.error(workticket::Error::Limit("bytes in a name", NAME_BYTES).to_string());
+            return Err(PolicyError { line: Some(line_of(self.text, key.span().start)), ..error });
+        }
         let mut entries: Vec<_> =
             table.iter().map(|(key, value)| (&**key.get_ref(), self.child(key, value))).collect();
         entries.sort_by_key(|&(name, _)| name);
