@@ -1,0 +1,124 @@
+//! Making, reloading and ending a gate.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+
+use workticket_host::{Error, Gate, Mode, Options, Policy, Testing};
+
+use crate::handles::{self, call, with, wt_gate};
+use crate::pointers::{Growing, cleared, read};
+use crate::result::{Failure, boundary, wt_result};
+use crate::text::wt_text;
+use crate::words::{is_enforce, wt_mode};
+
+/// How a gate starts. Every field is optional.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct wt_options {
+    size: usize,
+    /// A TOML file. With neither this nor `policy_text`, the gate has the default policy.
+    policy_path: wt_text,
+    /// The TOML itself.
+    policy_text: wt_text,
+    /// The most live tickets; 16,384 if omitted.
+    max_tickets: usize,
+    /// The most open holds; if omitted, `max_tickets`, and at least 1,024.
+    max_holds: usize,
+    /// What is enforced at first; everything, if omitted.
+    mode: MaybeUninit<wt_mode>,
+    /// Leave it zero.
+    reserved: u32,
+}
+
+// SAFETY: it has only numbers and pointers.
+unsafe impl Growing for wt_options {}
+
+/// The library's version, such as "0.1.0". The text is static.
+#[unsafe(no_mangle)]
+pub extern "C" fn wt_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// Makes a gate. `options` is optional.
+#[unsafe(no_mangle)]
+#[must_use]
+pub unsafe extern "C" fn wt_gate_new(
+    options: *const wt_options,
+    gate: Option<&mut MaybeUninit<wt_gate>>,
+) -> wt_result {
+    boundary(|| {
+        let gate = cleared(gate, wt_gate::default(), "gate")?;
+        // SAFETY: the header's rule on structs.
+        *gate = unsafe { open(options, None) }?;
+        Ok(())
+    })
+}
+
+/// # Safety
+/// As for [`read`].
+pub(crate) unsafe fn open(
+    given: *const wt_options,
+    testing: Option<Testing>,
+) -> Result<wt_gate, Failure> {
+    let clock = testing.as_ref().map(|testing| testing.clock.clone());
+    let mut options = Options { testing, ..Options::default() };
+    if given.is_null() {
+        return handles::add(Gate::new(Policy::embedded(), options)?, clock);
+    }
+    // SAFETY: passed on from the caller.
+    let given = unsafe { read(given, "options") }?;
+    if given.reserved != 0 {
+        return Err(Failure::argument("options->reserved must be zero"));
+    }
+    options.mode = if is_enforce(given.mode)? { Mode::ENFORCE } else { Mode::SHADOW };
+    options.max_holds = Some(given.max_holds).filter(|&most| most != 0);
+    if given.max_tickets != 0 {
+        options.max_tickets = given.max_tickets;
+    }
+    let path = given.policy_path.optional("policy_path")?;
+    let policy = match (path, given.policy_text.optional("policy_text")?) {
+        (None, None) => Ok(Policy::embedded()),
+        (Some(path), None) => Policy::load(path),
+        (None, Some(text)) => Policy::parse(text),
+        _ => return Err(Failure::argument("give policy_path or policy_text, not both")),
+    };
+    handles::add(Gate::new(policy.map_err(Error::from)?, options)?, clock)
+}
+
+/// Revokes every ticket, charges every open hold as held, and admits nothing more. The gate can
+/// still be inspected.
+#[unsafe(no_mangle)]
+pub extern "C" fn wt_gate_close(gate: wt_gate) -> wt_result {
+    call(gate, |gate| Ok(gate.close()?))
+}
+
+/// Closes the gate and frees it, whatever the result. If a call is still inside it, on any thread,
+/// its memory stays until a later wt_gate_new() or wt_gate_free().
+#[unsafe(no_mangle)]
+pub extern "C" fn wt_gate_free(gate: wt_gate) -> wt_result {
+    boundary(|| {
+        let closed = with(gate, |gate| {
+            let closed = gate.close();
+            if let Err(Error::Forked) = closed {
+                // The fork may have caught another thread in the middle of changing it.
+                std::mem::forget(Gate::clone(gate));
+            }
+            gate.retire().map(|()| closed)
+        })?;
+        handles::sweep();
+        Ok(closed?)
+    })
+}
+
+/// Puts the policy in a TOML file in force. Live tickets are narrowed to match, or revoked, and
+/// spend is kept.
+#[unsafe(no_mangle)]
+pub extern "C" fn wt_reload_path(gate: wt_gate, path: wt_text) -> wt_result {
+    call(gate, |gate| Ok(gate.reload(Policy::load(path.required("path")?).map_err(Error::from)?)?))
+}
+
+/// Like wt_reload_path(), given the TOML itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn wt_reload_text(gate: wt_gate, text: wt_text) -> wt_result {
+    call(gate, |gate| Ok(gate.reload(Policy::parse(text.required("text")?).map_err(Error::from)?)?))
+}

@@ -1,0 +1,133 @@
+//! Amounts, and the holds that spend them.
+
+use std::mem::MaybeUninit;
+
+use workticket_host::{Limit, RawHold, limits};
+
+use crate::checks::effect;
+use crate::handles::{call, with, wt_gate};
+use crate::pointers::{cleared, is_null};
+use crate::result::{Failure, boundary, wt_result};
+use crate::text::wt_text;
+use crate::tickets::wt_ticket;
+use crate::words::wt_sink;
+
+/// The most units that a policy has.
+pub const WT_MAX_UNITS: usize = 4;
+const _: () = assert!(WT_MAX_UNITS == limits::UNITS);
+
+/// As a cap or what is left of one: no limit.
+pub const WT_UNLIMITED: u64 = u64::MAX;
+
+/// So much of one of the policy's units.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct wt_amount {
+    pub(crate) unit: wt_text,
+    pub(crate) amount: u64,
+}
+
+/// Budget set aside for one call. Settle it or release it, once. One that is forgotten is charged
+/// as held, an hour after its ticket ends.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct wt_hold {
+    opaque: [u64; 2],
+}
+
+#[inline]
+pub(crate) fn to_limit(amount: u64) -> Limit {
+    if amount == WT_UNLIMITED { Limit::UNLIMITED } else { Limit::of(amount) }
+}
+
+pub(crate) fn from_limit(limit: Limit) -> u64 {
+    limit.get().unwrap_or(WT_UNLIMITED)
+}
+
+/// Amounts as the gate takes them.
+pub(crate) struct Named<'a, T> {
+    pairs: [(&'a str, T); WT_MAX_UNITS],
+    len: usize,
+}
+
+impl<'a, T: Copy> Named<'a, T> {
+    /// Skips those that are zeroed.
+    #[inline]
+    pub(crate) fn new(amounts: &'a [wt_amount], convert: fn(u64) -> T) -> Result<Self, Failure> {
+        let mut named = Self { pairs: [("", convert(0)); _], len: 0 };
+        for given in amounts.iter().filter(|given| !given.unit.is_null() || given.amount != 0) {
+            named.pairs[named.len] = (given.unit.required("unit")?, convert(given.amount));
+            named.len += 1;
+        }
+        Ok(named)
+    }
+
+    #[inline]
+    pub(crate) fn pairs(&self) -> &[(&'a str, T)] {
+        &self.pairs[..self.len]
+    }
+}
+
+impl Named<'_, u64> {
+    /// # Safety
+    /// `amounts` is null or has `count` items, which outlive the result.
+    #[inline]
+    pub(crate) unsafe fn read(amounts: *const wt_amount, count: usize) -> Result<Self, Failure> {
+        let amounts = match count {
+            0 => &[],
+            _ if amounts.is_null() => return Err(is_null("amounts")),
+            // SAFETY: passed on from the caller.
+            1..=WT_MAX_UNITS => unsafe { std::slice::from_raw_parts(amounts, count) },
+            _ => return Err(Failure::argument("count is more than WT_MAX_UNITS")),
+        };
+        Self::new(amounts, u64::from)
+    }
+}
+
+/// Checks the ticket as wt_check() does, then sets `amounts` aside against every ancestor's cap and
+/// the account. They must name each limited unit that closes the sink; a unit with `each` is added.
+#[unsafe(no_mangle)]
+#[must_use]
+pub unsafe extern "C" fn wt_hold_take(
+    gate: wt_gate,
+    ticket: wt_ticket,
+    sink: MaybeUninit<wt_sink>,
+    name: wt_text,
+    amounts: *const wt_amount,
+    count: usize,
+    hold: Option<&mut MaybeUninit<wt_hold>>,
+) -> wt_result {
+    boundary(|| {
+        let hold = cleared(hold, wt_hold::default(), "hold")?;
+        // SAFETY: the header's rule on pointers.
+        let amounts = unsafe { Named::read(amounts, count) }?;
+        with(gate, |gate| {
+            let effect = effect(sink, &name)?;
+            hold.opaque =
+                gate.raw().hold(Some(ticket.into()), &effect, amounts.pairs())?.to_words();
+            Ok(())
+        })
+    })
+}
+
+/// Charges the real amounts, even if they are larger. A unit left out is charged as held, so a
+/// `count` of 0 charges the whole hold.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wt_hold_settle(
+    gate: wt_gate,
+    hold: wt_hold,
+    amounts: *const wt_amount,
+    count: usize,
+) -> wt_result {
+    call(gate, |gate| {
+        // SAFETY: the header's rule on pointers.
+        let amounts = unsafe { Named::read(amounts, count) }?;
+        Ok(gate.raw().settle(RawHold::from_words(hold.opaque), amounts.pairs())?)
+    })
+}
+
+/// Gives a hold back, because nothing was sent.
+#[unsafe(no_mangle)]
+pub extern "C" fn wt_hold_release(gate: wt_gate, hold: wt_hold) -> wt_result {
+    call(gate, |gate| Ok(gate.raw().release(RawHold::from_words(hold.opaque))?))
+}

@@ -1,0 +1,683 @@
+// workticket: one admission decision and a revocable ticket for each unit of AI-agent work.
+// SPDX-License-Identifier: Apache-2.0
+// Made by cbindgen from ffi/src. Edit that, and run `make header`.
+//
+// Results    Compare a wt_result with WT_OK. Zero is never returned, and allows nothing. After any
+//            other result, wt_last_error() names the cause.
+// Threads    Any function may be called from any thread at any time, from inside a callback too.
+//            None may be called from a signal handler.
+// Values     Gates, targets, tickets and holds are plain values: copy them freely. One that is
+//            zeroed, altered or ended gives a result other than WT_OK.
+// Ownership  The library keeps no pointer past the call, except a callback's context. Strings that
+//            it returns through a `char **` are the caller's, for wt_string_free().
+// Pointers   A pointer is NULL or points to what its type says. NULL is WT_ERR_ARGUMENT, except
+//            where a comment says "optional". Text is UTF-8, paths included.
+// Structs    Zero a struct that starts with `size`, and set that to its sizeof. A zeroed field is
+//            omitted. Later versions add fields only at the end.
+// Callbacks  They run outside every lock, on the caller's thread or one of the library's. They must
+//            return: no exception, longjmp or thread exit may leave one.
+
+#ifndef WORKTICKET_H
+#define WORKTICKET_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define WT_MUST_USE __attribute__((warn_unused_result))
+#else
+#define WT_MUST_USE
+#endif
+
+#ifndef __cplusplus
+// A wt_names that lasts until the end of the block: WT_NAMES("think", "read").
+#define WT_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+#endif
+
+// The most targets that one gate keeps.
+#define WT_MAX_TARGETS 65536
+
+// The most gates that a process can have at once.
+#define WT_MAX_GATES 4096
+
+// The most units that a policy has.
+#define WT_MAX_UNITS 4
+
+// As a cap or what is left of one: no limit.
+#define WT_UNLIMITED UINT64_MAX
+
+// What a call came to: WT_OK, a reason for a denial or a refusal (1 to 255), or an error.
+// The numbers never change. Treat one that you do not know as a refusal.
+enum wt_result
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // No function returns it. In a struct, it means that there is no reason to give.
+    WT_NONE = 0,
+    WT_VESSEL_STOPPED = 1,
+    WT_AGENT_STOPPED = 2,
+    WT_LIFECYCLE_INACTIVE = 3,
+    WT_IDENTITY_UNRESOLVED = 4,
+    WT_IDENTITY_AMBIGUOUS = 5,
+    WT_SYSTEM_PRINCIPAL_UNLISTED = 6,
+    WT_PEER_NOT_ADMITTED = 7,
+    WT_AGENCY_INSUFFICIENT = 8,
+    WT_APPROVAL_REQUIRED = 9,
+    WT_APPROVAL_REJECTED = 10,
+    WT_APPROVAL_EXPIRED = 11,
+    WT_APPROVAL_USED = 12,
+    WT_SCOPE_NOT_GRANTED = 13,
+    WT_CLEARANCE_INSUFFICIENT = 14,
+    WT_TICKET_WIDENED = 15,
+    WT_TICKET_TOO_DEEP = 16,
+    WT_BUDGET_EXHAUSTED = 17,
+    WT_BUDGET_HELD = 18,
+    WT_HOOK_DENIED = 19,
+    WT_HOOK_ERROR = 20,
+    WT_TICKET_REGISTRY_FULL = 21,
+    WT_HOLD_TABLE_FULL = 22,
+    WT_RECORD_BACKLOG = 23,
+    WT_TICKET_MISSING = 24,
+    WT_TICKET_UNKNOWN = 25,
+    WT_TICKET_REVOKED = 26,
+    WT_TICKET_EXPIRED = 27,
+    WT_TICKET_OUT_OF_SCOPE = 28,
+    WT_TICKET_PRINCIPAL_MISMATCH = 29,
+    WT_TICKET_TEST_REFUSED = 30,
+    WT_REQUEST_INVALID = 31,
+    WT_APPROVAL_INBOX_FULL = 32,
+    WT_WORK_ITEM_BLOCKED = 33,
+    // Done, admitted or allowed.
+    WT_OK = 256,
+    // The caller's bug, such as NULL, bad UTF-8 or a name that the policy does not declare.
+    WT_ERR_ARGUMENT = 257,
+    // The gate or the target was freed, or never made.
+    WT_ERR_HANDLE = 258,
+    // The gate is closed.
+    WT_ERR_CLOSED = 259,
+    // The policy did not load. After a reload, the old one stays in force.
+    WT_ERR_POLICY = 260,
+    // The hold was already settled or released, or is not this gate's.
+    WT_ERR_HOLD_ENDED = 261,
+    // The gate belongs to the process that this one was forked from.
+    WT_ERR_FORKED = 262,
+    // The operating system failed.
+    WT_ERR_SYSTEM = 263,
+    // A bug in the library. If it left the gate in doubt, the gate passes nothing from then on.
+    WT_ERR_PANIC = 264,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum wt_result wt_result;
+#else
+typedef uint32_t wt_result;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// A step of a decision.
+enum wt_step
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    WT_STEP_NONE = 0,
+    WT_STEP_VESSEL_STOP = 1,
+    WT_STEP_AGENT_STOP = 2,
+    WT_STEP_LIFECYCLE = 3,
+    WT_STEP_IDENTITY = 4,
+    WT_STEP_AGENCY = 5,
+    WT_STEP_SCOPE = 6,
+    WT_STEP_BUDGET = 7,
+    WT_STEP_HOOKS = 8,
+    WT_STEP_CAPACITY = 9,
+    WT_STEP_REQUEST = 10,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum wt_step wt_step;
+#else
+typedef uint32_t wt_step;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// Who or what started the work.
+enum wt_origin
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // The same as WT_ORIGIN_AGENT.
+    WT_ORIGIN_NONE = 0,
+    WT_ORIGIN_CAPTAIN = 1,
+    WT_ORIGIN_AGENT = 2,
+    WT_ORIGIN_SCHEDULE = 3,
+    WT_ORIGIN_FEDERATION_PEER = 4,
+    WT_ORIGIN_SYSTEM = 5,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum wt_origin wt_origin;
+#else
+typedef uint32_t wt_origin;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// What the host's own checks did with a request.
+enum wt_observed
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    WT_OBSERVED_NONE = 0,
+    WT_OBSERVED_ADMIT = 1,
+    WT_OBSERVED_REFUSE = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum wt_observed wt_observed;
+#else
+typedef uint32_t wt_observed;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// A place where work has an effect or a cost.
+enum wt_sink
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // A model call, named by the model.
+    WT_SINK_MODEL = 1,
+    // A tool call, named by the tool.
+    WT_SINK_TOOL = 2,
+    // A subprocess, named by its program.
+    WT_SINK_SPAWN = 3,
+    // A network request, named by its bare host.
+    WT_SINK_EGRESS = 4,
+    // A write to memory or other storage.
+    WT_SINK_STORE = 5,
+    // A message to other agents or people.
+    WT_SINK_POST = 6,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum wt_sink wt_sink;
+#else
+typedef uint32_t wt_sink;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// Whether verdicts block work, or are only recorded.
+enum wt_mode
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    WT_MODE_ENFORCE = 0,
+    WT_MODE_SHADOW = 1,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum wt_mode wt_mode;
+#else
+typedef uint32_t wt_mode;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// A gate, from wt_gate_new() until wt_gate_free(). After that, every copy gives WT_ERR_HANDLE.
+typedef struct wt_gate {
+    uint64_t opaque;
+} wt_gate;
+
+// The authority to do one unit of work. It is a secret: whoever has the value has the authority.
+typedef struct wt_ticket {
+    uint64_t opaque[2];
+} wt_ticket;
+
+// More about an outcome.
+typedef struct wt_decision {
+    size_t size;
+    // With WT_OK: names the ticket in the record, and grants nothing.
+    uint64_t ticket_id;
+    // With WT_APPROVAL_REQUIRED: the id to approve and redeem.
+    uint64_t approval;
+    // The step that failed, in a denial or behind `would_deny`.
+    wt_step step;
+    // With WT_OK: what the request would have been denied with, but for shadow mode; or WT_NONE.
+    wt_result would_deny;
+} wt_decision;
+
+// Text that ends with a NUL.
+typedef const char *wt_text;
+
+// A list of names that ends with NULL. A NULL list is omitted, which is not the same as empty.
+typedef const wt_text *wt_names;
+
+// So much of one of the policy's units.
+typedef struct wt_amount {
+    wt_text unit;
+    uint64_t amount;
+} wt_amount;
+
+// A request to start one unit of work. All but `principal` and `kind` are optional.
+typedef struct wt_request {
+    size_t size;
+    // Who does the work: an id or an alias.
+    wt_text principal;
+    // The kind of work.
+    wt_text kind;
+    // The ticket that delegates it. With none, it is a root.
+    const struct wt_ticket *parent;
+    // The classes that it needs. If omitted, all that the principal and the parent both have.
+    wt_names scope;
+    // The clearance that it needs. If omitted, the lower of the principal's and the parent's.
+    wt_text clearance;
+    // The principal's own account, or one beneath it.
+    wt_text account;
+    // What to reserve from the account now.
+    struct wt_amount estimate[WT_MAX_UNITS];
+    // The most that it and its descendants may spend. Clamped to the kind's cap.
+    struct wt_amount cap[WT_MAX_UNITS];
+    // How long it lives. Clamped to the kind's `ttl`, which 0 stands for, and the parent's expiry.
+    uint64_t ttl_ns;
+    // What the host asserts about it.
+    wt_names facts;
+    // Makes a retry give the same ticket. The host mints keys, never a peer or an agent.
+    wt_text key;
+    // The task that it serves. If omitted, the parent's.
+    wt_text work_item;
+    wt_origin origin;
+    wt_observed observed;
+} wt_request;
+
+// Returns WT_OK to pass a request, or WT_HOOK_DENIED. Anything else denies it with WT_HOOK_ERROR.
+// The request has the principal's id in place of any alias, and no `parent`; `parent_id` is 0 for a root.
+typedef wt_result (*wt_hook_fn)(void *context, const struct wt_request *request, uint64_t parent_id);
+
+// Is given only its context.
+typedef void (*wt_context_fn)(void *context);
+
+// A cap or an account whose spend has just reached a mark. It lasts until the callback returns.
+typedef struct wt_near_limit {
+    size_t size;
+    // The ticket whose cap it is, or 0.
+    uint64_t ticket_id;
+    // The account, or NULL.
+    wt_text account;
+    wt_text unit;
+    uint64_t spent;
+    uint64_t limit;
+} wt_near_limit;
+
+// Hears that spending has reached a mark.
+typedef void (*wt_near_limit_fn)(void *context, const struct wt_near_limit *notice);
+
+// Hears the reason that a ticket is refused with from now on.
+typedef void (*wt_end_fn)(void *context, wt_result reason);
+
+// A sink and a name at one gate, resolved beforehand. It follows reloads, and ends with its gate.
+typedef struct wt_target {
+    struct wt_gate gate;
+    uint64_t opaque;
+} wt_target;
+
+// What some work is about to do.
+typedef struct wt_effect {
+    size_t size;
+    wt_sink sink;
+    // Optional, as for wt_check().
+    wt_text name;
+    // Optional: whose the ticket must be.
+    wt_text principal;
+    // Optional: the call site, which the record keeps with a refusal.
+    wt_text site;
+} wt_effect;
+
+// What to set on a principal. All but `id` are optional, and stay as they are if omitted.
+typedef struct wt_principal {
+    size_t size;
+    wt_text id;
+    // A new principal needs one.
+    wt_text rank;
+    // Its lifecycle state. A new principal starts "active".
+    wt_text state;
+    // An alias that ignores case. An empty one removes it.
+    wt_text callsign;
+    // Replaces its other names.
+    wt_names aliases;
+    // Replaces the classes that it has on top of its rank's.
+    wt_names grants;
+    // A new principal starts with the lowest.
+    wt_text clearance;
+    // The account that its root tickets spend from.
+    wt_text account;
+} wt_principal;
+
+// What a stop did.
+typedef struct wt_stopped {
+    size_t size;
+    // The tickets that it ended, descendants included.
+    uint64_t revoked;
+    // Whether the name reached anyone. If not, the stop waits for whoever takes that name.
+    bool known;
+    // Whether its check and every sink are enforced. If not, it is recorded but work may go on.
+    bool enforced;
+} wt_stopped;
+
+// How a gate starts. Every field is optional.
+typedef struct wt_options {
+    size_t size;
+    // A TOML file. With neither this nor `policy_text`, the gate has the default policy.
+    wt_text policy_path;
+    // The TOML itself.
+    wt_text policy_text;
+    // The most live tickets; 16,384 if omitted.
+    size_t max_tickets;
+    // The most open holds; if omitted, `max_tickets`, and at least 1,024.
+    size_t max_holds;
+    // What is enforced at first; everything, if omitted.
+    wt_mode mode;
+    // Leave it zero.
+    uint32_t reserved;
+} wt_options;
+
+// Budget set aside for one call. Settle it or release it, once. One that is forgotten is charged
+// as held, an hour after its ticket ends.
+typedef struct wt_hold {
+    uint64_t opaque[2];
+} wt_hold;
+
+// An account in its current window. Amounts are in the order of wt_unit_index().
+typedef struct wt_balance {
+    size_t size;
+    // The policy's limit, plus top-ups.
+    uint64_t limit[WT_MAX_UNITS];
+    // What holds were charged.
+    uint64_t spent[WT_MAX_UNITS];
+    // Reservations and open holds.
+    uint64_t held[WT_MAX_UNITS];
+    // The limit less both of those.
+    uint64_t left[WT_MAX_UNITS];
+} wt_balance;
+
+// A live ticket. Amounts are in the order of wt_unit_index().
+typedef struct wt_ticket_info {
+    size_t size;
+    // Names it in the record, and grants nothing.
+    uint64_t id;
+    // Its parent's id, or 0.
+    uint64_t parent_id;
+    // Nanoseconds since the Unix epoch.
+    uint64_t expires_at_ns;
+    // What it and its descendants have spent.
+    uint64_t spent[WT_MAX_UNITS];
+    // What a new hold could take under its cap and its ancestors'.
+    uint64_t remaining[WT_MAX_UNITS];
+    // Its distance from its root.
+    uint32_t depth;
+    // What it would have been denied with, but for shadow mode; or WT_NONE.
+    wt_result would_deny;
+} wt_ticket_info;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Grants a pending approval.
+wt_result wt_approve(struct wt_gate gate, uint64_t approval);
+
+// Turns a pending approval down.
+wt_result wt_reject(struct wt_gate gate, uint64_t approval);
+
+// Decides the request behind an approval again, as wt_decide() does. Only a redemption that gives
+// a ticket uses the approval up.
+WT_MUST_USE
+wt_result wt_redeem(struct wt_gate gate,
+                    uint64_t approval,
+                    struct wt_ticket *ticket,
+                    struct wt_decision *decision);
+
+// Adds a last check to every decision. Hooks run in the order added, with nothing reserved, on
+// several threads at once. `release`, which is optional, is called once, when the hook has run for the
+// last time: after the gate closes, or at once if this call fails.
+WT_MUST_USE
+wt_result wt_add_hook(struct wt_gate gate,
+                      wt_hook_fn hook,
+                      void *context,
+                      wt_context_fn release);
+
+// Calls back whenever a charge brings a cap or an account to `fraction` of its limit, which is from
+// 0.001 to 1. `release` is as for wt_add_hook().
+WT_MUST_USE
+wt_result wt_on_near_limit(struct wt_gate gate,
+                           double fraction,
+                           wt_near_limit_fn callback,
+                           void *context,
+                           wt_context_fn release);
+
+// After WT_OK, calls back exactly once, when the ticket ends; at once if it has. A stop waits up to
+// 250 ms for each such callback, and then goes on without it.
+WT_MUST_USE
+wt_result wt_ticket_on_end(struct wt_gate gate,
+                           struct wt_ticket ticket,
+                           wt_end_fn callback,
+                           void *context);
+
+// After WT_OK, calls back exactly once, when the approval is no longer pending, which may be at once.
+WT_MUST_USE
+wt_result wt_on_answer(struct wt_gate gate,
+                       uint64_t approval,
+                       wt_context_fn callback,
+                       void *context);
+
+// Calls back once, the next time that a hold refused with WT_BUDGET_HELD might get another answer.
+// Register it, try the hold again, and only then wait.
+WT_MUST_USE wt_result wt_on_room(struct wt_gate gate, wt_context_fn callback, void *context);
+
+// WT_OK if the ticket allows this effect, or the sink is shadowed. `name` is optional: with none,
+// only a `*` at the sink passes. A check that passes takes no lock and allocates nothing, but in the
+// ticket's last moments; a refusal is recorded.
+WT_MUST_USE
+wt_result wt_check(struct wt_gate gate,
+                   struct wt_ticket ticket,
+                   wt_sink sink,
+                   wt_text name);
+
+// Resolves a name once, for wt_check_target(). Asking again gives the same target. `name` is optional.
+WT_MUST_USE
+wt_result wt_target_resolve(struct wt_gate gate,
+                            wt_sink sink,
+                            wt_text name,
+                            struct wt_target *target);
+
+// Like wt_check(), and as quick with a name as that is with none.
+WT_MUST_USE wt_result wt_check_target(struct wt_target target, struct wt_ticket ticket);
+
+// Like wt_check(), with a principal or a call site. `ticket` is optional: none is
+// WT_TICKET_MISSING, which lets shadow mode count the paths that carry no ticket yet.
+WT_MUST_USE
+wt_result wt_check_effect(struct wt_gate gate,
+                          const struct wt_ticket *ticket,
+                          const struct wt_effect *effect);
+
+// What an enforcing sink would say, whatever the mode. It records nothing.
+WT_MUST_USE
+wt_result wt_verdict(struct wt_gate gate,
+                     struct wt_ticket ticket,
+                     wt_sink sink,
+                     wt_text name);
+
+// Adds a principal, or changes the fields given. A loss of authority reaches its live tickets.
+wt_result wt_enroll(struct wt_gate gate, const struct wt_principal *principal);
+
+// Stops whoever `name` reaches, now or later. Once it returns, none of their tickets, nor any
+// descendant, passes a check on any thread. `reason` and `stopped` are optional, and a fault in
+// either does not keep the stop from happening.
+wt_result wt_stop(struct wt_gate gate, wt_text name, wt_text reason, struct wt_stopped *stopped);
+
+// Like wt_stop(), for everyone but the essential system principals.
+wt_result wt_stop_vessel(struct wt_gate gate, wt_text reason, struct wt_stopped *stopped);
+
+// Undoes the stop made under `name` or, given an id, frees that principal. It revives no ticket.
+// `lifted`, which is optional, gets whether there was anything to undo.
+wt_result wt_lift(struct wt_gate gate, wt_text name, bool *lifted);
+
+// Like wt_lift(), for the vessel's stop. Stops on principals stay.
+wt_result wt_lift_vessel(struct wt_gate gate, bool *lifted);
+
+// Enforces or shadows the checks and sinks that `only` names, such as "agent_stop" or "tool", and
+// leaves the rest as they are. If `only` is omitted, it sets them all.
+wt_result wt_set_mode(struct wt_gate gate, wt_mode mode, wt_names only);
+
+// Raises one account's limit until its window ends.
+wt_result wt_top_up(struct wt_gate gate,
+                    wt_text account,
+                    const struct wt_amount *amounts,
+                    size_t count);
+
+// Replaces the restriction on a work item. Its tickets lose the classes in `withhold`, the live ones
+// for good, and new work of a kind outside `only_kinds` is WT_WORK_ITEM_BLOCKED. Both are optional.
+wt_result wt_restrict(struct wt_gate gate,
+                      wt_text work_item,
+                      wt_names withhold,
+                      wt_names only_kinds);
+
+// Puts a line of the host's own in the record. `work_item` is optional.
+wt_result wt_note(struct wt_gate gate, wt_text topic, wt_text work_item, wt_text text);
+
+// Decides a request: WT_OK and a ticket to close, WT_APPROVAL_REQUIRED, or the reason for a denial.
+// `*ticket` is zeroed first, so it cannot also be the parent. `decision` is optional.
+WT_MUST_USE
+wt_result wt_decide(struct wt_gate gate,
+                    const struct wt_request *request,
+                    struct wt_ticket *ticket,
+                    struct wt_decision *decision);
+
+// The verdict of each check but the hooks, whatever the mode, as a JSON array of objects with
+// "check" and "code". It changes nothing.
+WT_MUST_USE
+wt_result wt_explain(struct wt_gate gate,
+                     const struct wt_request *request,
+                     char **json);
+
+// The library's version, such as "0.1.0". The text is static.
+const char *wt_version(void);
+
+// Makes a gate. `options` is optional.
+WT_MUST_USE wt_result wt_gate_new(const struct wt_options *options, struct wt_gate *gate);
+
+// Revokes every ticket, charges every open hold as held, and admits nothing more. The gate can
+// still be inspected.
+wt_result wt_gate_close(struct wt_gate gate);
+
+// Closes the gate and frees it, whatever the result. If a call is still inside it, on any thread,
+// its memory stays until a later wt_gate_new() or wt_gate_free().
+wt_result wt_gate_free(struct wt_gate gate);
+
+// Puts the policy in a TOML file in force. Live tickets are narrowed to match, or revoked, and
+// spend is kept.
+wt_result wt_reload_path(struct wt_gate gate, wt_text path);
+
+// Like wt_reload_path(), given the TOML itself.
+wt_result wt_reload_text(struct wt_gate gate, wt_text text);
+
+// Checks the ticket as wt_check() does, then sets `amounts` aside against every ancestor's cap and
+// the account. They must name each limited unit that closes the sink; a unit with `each` is added.
+WT_MUST_USE
+wt_result wt_hold_take(struct wt_gate gate,
+                       struct wt_ticket ticket,
+                       wt_sink sink,
+                       wt_text name,
+                       const struct wt_amount *amounts,
+                       size_t count,
+                       struct wt_hold *hold);
+
+// Charges the real amounts, even if they are larger. A unit left out is charged as held, so a
+// `count` of 0 charges the whole hold.
+wt_result wt_hold_settle(struct wt_gate gate,
+                         struct wt_hold hold,
+                         const struct wt_amount *amounts,
+                         size_t count);
+
+// Gives a hold back, because nothing was sent.
+wt_result wt_hold_release(struct wt_gate gate, struct wt_hold hold);
+
+// Where a unit is in the arrays of wt_balance and wt_ticket_info. No reload changes that.
+WT_MUST_USE wt_result wt_unit_index(struct wt_gate gate, wt_text unit, size_t *index);
+
+// Where an account stands.
+WT_MUST_USE
+wt_result wt_account_balance(struct wt_gate gate,
+                             wt_text account,
+                             struct wt_balance *balance);
+
+// The id of the one principal that `name` means, or WT_IDENTITY_UNRESOLVED.
+WT_MUST_USE wt_result wt_principal_id(struct wt_gate gate, wt_text name, char **id);
+
+// The policy in force, as TOML.
+WT_MUST_USE wt_result wt_policy_text(struct wt_gate gate, char **toml);
+
+// Everything that the gate is doing, as a JSON object. It grows with the live tickets.
+WT_MUST_USE wt_result wt_status(struct wt_gate gate, char **json);
+
+// The requests that wait for an answer, oldest first, as a JSON array.
+WT_MUST_USE wt_result wt_pending(struct wt_gate gate, char **json);
+
+// The newest events whose "seq" is above `after`, oldest first, as a JSON array.
+WT_MUST_USE wt_result wt_events(struct wt_gate gate, uint64_t after, char **json);
+
+// One line on the last call from this thread that did not return WT_OK. It is never NULL, and
+// lasts until the next such call.
+const char *wt_last_error(void);
+
+// A result as the record spells it, such as "ticket_revoked", or else "unknown". The text is static.
+const char *wt_result_name(wt_result result);
+
+// Whether it is a reason that passes by itself or once an operator answers, so that a retry can help.
+bool wt_result_is_retryable(wt_result result);
+
+// Makes a gate for tests: the same seed and calls give the same outcomes and events, and its clock
+// stands at `utc_ns` until it is moved. Its tickets can be guessed. `options` is optional.
+WT_MUST_USE
+wt_result wt_test_gate_new(const struct wt_options *options,
+                           uint64_t seed,
+                           uint64_t utc_ns,
+                           struct wt_gate *gate);
+
+// Moves a test gate's clocks forward, ends what is then due, and runs its callbacks.
+wt_result wt_test_advance(struct wt_gate gate, uint64_t ns);
+
+// Sets a test gate's wall clock alone, forward or back.
+wt_result wt_test_set_utc(struct wt_gate gate, uint64_t utc_ns);
+
+// A ticket that passes every sink of a test gate, and none of any other.
+struct wt_ticket wt_test_ticket(void);
+
+// Frees a string that the library gave, unchanged in length. NULL does nothing.
+void wt_string_free(char *string);
+
+// Closes a ticket, once for each time that wt_decide() gave it. With the last, it ends, and so do
+// its descendants. One that has already ended needs no closing, and gives its reason.
+wt_result wt_ticket_close(struct wt_gate gate, struct wt_ticket ticket);
+
+// Reruns the checks up to scope, then gives the ticket its `ttl` afresh, up to its kind's `max_life`
+// and its parent's expiry.
+wt_result wt_ticket_renew(struct wt_gate gate,
+                          struct wt_ticket ticket);
+
+// Ends a ticket and its descendants for good. `revoked`, which is optional, gets how many that was.
+wt_result wt_ticket_revoke(struct wt_gate gate, struct wt_ticket ticket, uint64_t *revoked);
+
+// Describes a live ticket. Any other gives its reason.
+WT_MUST_USE
+wt_result wt_ticket_inspect(struct wt_gate gate,
+                            struct wt_ticket ticket,
+                            struct wt_ticket_info *info);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* WORKTICKET_H */
