@@ -47,6 +47,9 @@
 // As a cap or what is left of one: no limit.
 #define WT_UNLIMITED UINT64_MAX
 
+// The bytes in every seal, with its NUL.
+#define WT_SEAL_SIZE 53
+
 // What a call came to: WT_OK, a reason for a denial or a refusal (1 to 255), or an error.
 // The numbers never change. Treat one that you do not know as a refusal.
 enum wt_result
@@ -107,38 +110,18 @@ enum wt_result
     WT_ERR_SYSTEM = 263,
     // A bug in the library. If it left the gate in doubt, the gate passes nothing from then on.
     WT_ERR_PANIC = 264,
+    // The store could not be opened, read or written. After a stop, the stop is in force.
+    WT_ERR_STORE = 265,
+    // Another gate owns the store.
+    WT_ERR_STORE_IN_USE = 266,
+    // The store is not as it was written.
+    WT_ERR_STORE_DAMAGED = 267,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
 typedef enum wt_result wt_result;
 #else
 typedef uint32_t wt_result;
-#endif // __STDC_VERSION__ >= 202311L
-#endif // __cplusplus
-
-// A step of a decision.
-enum wt_step
-#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
-#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
- {
-    WT_STEP_NONE = 0,
-    WT_STEP_VESSEL_STOP = 1,
-    WT_STEP_AGENT_STOP = 2,
-    WT_STEP_LIFECYCLE = 3,
-    WT_STEP_IDENTITY = 4,
-    WT_STEP_AGENCY = 5,
-    WT_STEP_SCOPE = 6,
-    WT_STEP_BUDGET = 7,
-    WT_STEP_HOOKS = 8,
-    WT_STEP_CAPACITY = 9,
-    WT_STEP_REQUEST = 10,
-};
-#ifndef __cplusplus
-#if __STDC_VERSION__ >= 202311L
-typedef enum wt_step wt_step;
-#else
-typedef uint32_t wt_step;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
@@ -209,6 +192,32 @@ typedef uint32_t wt_sink;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// A step of a decision.
+enum wt_step
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    WT_STEP_NONE = 0,
+    WT_STEP_VESSEL_STOP = 1,
+    WT_STEP_AGENT_STOP = 2,
+    WT_STEP_LIFECYCLE = 3,
+    WT_STEP_IDENTITY = 4,
+    WT_STEP_AGENCY = 5,
+    WT_STEP_SCOPE = 6,
+    WT_STEP_BUDGET = 7,
+    WT_STEP_HOOKS = 8,
+    WT_STEP_CAPACITY = 9,
+    WT_STEP_REQUEST = 10,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum wt_step wt_step;
+#else
+typedef uint32_t wt_step;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 // Whether verdicts block work, or are only recorded.
 enum wt_mode
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -227,49 +236,49 @@ typedef uint32_t wt_mode;
 #endif // __cplusplus
 
 // A gate, from wt_gate_new() until wt_gate_free(). After that, every copy gives WT_ERR_HANDLE.
-typedef struct wt_gate {
+typedef struct {
     uint64_t opaque;
 } wt_gate;
 
-// The authority to do one unit of work. It is a secret: whoever has the value has the authority.
-typedef struct wt_ticket {
-    uint64_t opaque[2];
-} wt_ticket;
-
-// More about an outcome.
-typedef struct wt_decision {
-    size_t size;
-    // With WT_OK: names the ticket in the record, and grants nothing.
-    uint64_t ticket_id;
-    // With WT_APPROVAL_REQUIRED: the id to approve and redeem.
-    uint64_t approval;
-    // The step that failed, in a denial or behind `would_deny`.
-    wt_step step;
-    // With WT_OK: what the request would have been denied with, but for shadow mode; or WT_NONE.
-    wt_result would_deny;
-} wt_decision;
-
 // Text that ends with a NUL.
 typedef const char *wt_text;
+
+// An account in its current window. Amounts are in the order of wt_unit_index().
+typedef struct {
+    size_t size;
+    // The policy's limit, plus top-ups.
+    uint64_t limit[WT_MAX_UNITS];
+    // What holds were charged.
+    uint64_t spent[WT_MAX_UNITS];
+    // Reservations and open holds.
+    uint64_t held[WT_MAX_UNITS];
+    // The limit less both of those.
+    uint64_t left[WT_MAX_UNITS];
+} wt_balance;
+
+// The authority to do one unit of work. It is a secret: whoever has the value has the authority.
+typedef struct {
+    uint64_t opaque[2];
+} wt_ticket;
 
 // A list of names that ends with NULL. A NULL list is omitted, which is not the same as empty.
 typedef const wt_text *wt_names;
 
 // So much of one of the policy's units.
-typedef struct wt_amount {
+typedef struct {
     wt_text unit;
     uint64_t amount;
 } wt_amount;
 
 // A request to start one unit of work. All but `principal` and `kind` are optional.
-typedef struct wt_request {
+typedef struct {
     size_t size;
     // Who does the work: an id or an alias.
     wt_text principal;
     // The kind of work.
     wt_text kind;
     // The ticket that delegates it. With none, it is a root.
-    const struct wt_ticket *parent;
+    const wt_ticket *parent;
     // The classes that it needs. If omitted, all that the principal and the parent both have.
     wt_names scope;
     // The clearance that it needs. If omitted, the lower of the principal's and the parent's.
@@ -277,9 +286,9 @@ typedef struct wt_request {
     // The principal's own account, or one beneath it.
     wt_text account;
     // What to reserve from the account now.
-    struct wt_amount estimate[WT_MAX_UNITS];
+    wt_amount estimate[WT_MAX_UNITS];
     // The most that it and its descendants may spend. Clamped to the kind's cap.
-    struct wt_amount cap[WT_MAX_UNITS];
+    wt_amount cap[WT_MAX_UNITS];
     // How long it lives. Clamped to the kind's `ttl`, which 0 stands for, and the parent's expiry.
     uint64_t ttl_ns;
     // What the host asserts about it.
@@ -294,37 +303,13 @@ typedef struct wt_request {
 
 // Returns WT_OK to pass a request, or WT_HOOK_DENIED. Anything else denies it with WT_HOOK_ERROR.
 // The request has the principal's id in place of any alias, and no `parent`; `parent_id` is 0 for a root.
-typedef wt_result (*wt_hook_fn)(void *context, const struct wt_request *request, uint64_t parent_id);
+typedef wt_result (*wt_hook_fn)(void *context, const wt_request *request, uint64_t parent_id);
 
 // Is given only its context.
 typedef void (*wt_context_fn)(void *context);
 
-// A cap or an account whose spend has just reached a mark. It lasts until the callback returns.
-typedef struct wt_near_limit {
-    size_t size;
-    // The ticket whose cap it is, or 0.
-    uint64_t ticket_id;
-    // The account, or NULL.
-    wt_text account;
-    wt_text unit;
-    uint64_t spent;
-    uint64_t limit;
-} wt_near_limit;
-
-// Hears that spending has reached a mark.
-typedef void (*wt_near_limit_fn)(void *context, const struct wt_near_limit *notice);
-
-// Hears the reason that a ticket is refused with from now on.
-typedef void (*wt_end_fn)(void *context, wt_result reason);
-
-// A sink and a name at one gate, resolved beforehand. It follows reloads, and ends with its gate.
-typedef struct wt_target {
-    struct wt_gate gate;
-    uint64_t opaque;
-} wt_target;
-
 // What some work is about to do.
-typedef struct wt_effect {
+typedef struct {
     size_t size;
     wt_sink sink;
     // Optional, as for wt_check().
@@ -335,8 +320,27 @@ typedef struct wt_effect {
     wt_text site;
 } wt_effect;
 
+// A sink and a name at one gate, resolved beforehand. It follows reloads, and ends with its gate.
+typedef struct {
+    wt_gate gate;
+    uint64_t opaque;
+} wt_target;
+
+// More about an outcome.
+typedef struct {
+    size_t size;
+    // With WT_OK: names the ticket in the record, and grants nothing.
+    uint64_t ticket_id;
+    // With WT_APPROVAL_REQUIRED: the id to approve and redeem.
+    uint64_t approval;
+    // The step that failed, in a denial or behind `would_deny`.
+    wt_step step;
+    // With WT_OK: what the request would have been denied with, but for shadow mode; or WT_NONE.
+    wt_result would_deny;
+} wt_decision;
+
 // What to set on a principal. All but `id` are optional, and stay as they are if omitted.
-typedef struct wt_principal {
+typedef struct {
     size_t size;
     wt_text id;
     // A new principal needs one.
@@ -355,19 +359,8 @@ typedef struct wt_principal {
     wt_text account;
 } wt_principal;
 
-// What a stop did.
-typedef struct wt_stopped {
-    size_t size;
-    // The tickets that it ended, descendants included.
-    uint64_t revoked;
-    // Whether the name reached anyone. If not, the stop waits for whoever takes that name.
-    bool known;
-    // Whether its check and every sink are enforced. If not, it is recorded but work may go on.
-    bool enforced;
-} wt_stopped;
-
 // How a gate starts. Every field is optional.
-typedef struct wt_options {
+typedef struct {
     size_t size;
     // A TOML file. With neither this nor `policy_text`, the gate has the default policy.
     wt_text policy_path;
@@ -379,31 +372,51 @@ typedef struct wt_options {
     size_t max_holds;
     // What is enforced at first; everything, if omitted.
     wt_mode mode;
-    // Leave it zero.
-    uint32_t reserved;
+    // A directory in which the record, stops, spend and principals outlive the process.
+    wt_text store;
+    // What the store's orders to lift, approve and top up must be signed with: at least 16 bytes.
+    const uint8_t *operator_key;
+    size_t operator_key_size;
+    // The store removes events older than this. If omitted, none is too old.
+    uint64_t store_max_age_ns;
+    // The store removes its oldest events once they all take more than this. If omitted, no limit.
+    uint64_t store_max_bytes;
 } wt_options;
 
 // Budget set aside for one call. Settle it or release it, once. One that is forgotten is charged
 // as held, an hour after its ticket ends.
-typedef struct wt_hold {
+typedef struct {
     uint64_t opaque[2];
 } wt_hold;
 
-// An account in its current window. Amounts are in the order of wt_unit_index().
-typedef struct wt_balance {
+// A cap or an account whose spend has just reached a mark. It lasts until the callback returns.
+typedef struct {
     size_t size;
-    // The policy's limit, plus top-ups.
-    uint64_t limit[WT_MAX_UNITS];
-    // What holds were charged.
-    uint64_t spent[WT_MAX_UNITS];
-    // Reservations and open holds.
-    uint64_t held[WT_MAX_UNITS];
-    // The limit less both of those.
-    uint64_t left[WT_MAX_UNITS];
-} wt_balance;
+    // The ticket whose cap it is, or 0.
+    uint64_t ticket_id;
+    // The account, or NULL.
+    wt_text account;
+    wt_text unit;
+    uint64_t spent;
+    uint64_t limit;
+} wt_near_limit;
+
+// Hears that spending has reached a mark.
+typedef void (*wt_near_limit_fn)(void *context, const wt_near_limit *notice);
+
+// What a stop did.
+typedef struct {
+    size_t size;
+    // The tickets that it ended, descendants included.
+    uint64_t revoked;
+    // Whether the name reached anyone. If not, the stop waits for whoever takes that name.
+    bool known;
+    // Whether its check and every sink are enforced. If not, it is recorded but work may go on.
+    bool enforced;
+} wt_stopped;
 
 // A live ticket. Amounts are in the order of wt_unit_index().
-typedef struct wt_ticket_info {
+typedef struct {
     size_t size;
     // Names it in the record, and grants nothing.
     uint64_t id;
@@ -421,260 +434,291 @@ typedef struct wt_ticket_info {
     wt_result would_deny;
 } wt_ticket_info;
 
+// Hears the reason that a ticket is refused with from now on.
+typedef void (*wt_end_fn)(void *context, wt_result reason);
+
+// ASCII text, ending with a NUL, that stands for a ticket until it ends. It is as secret as the ticket.
+typedef struct {
+    char text[WT_SEAL_SIZE];
+} wt_seal;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
-// Grants a pending approval.
-wt_result wt_approve(struct wt_gate gate, uint64_t approval);
-
-// Turns a pending approval down.
-wt_result wt_reject(struct wt_gate gate, uint64_t approval);
-
-// Decides the request behind an approval again, as wt_decide() does. Only a redemption that gives
-// a ticket uses the approval up.
-WT_MUST_USE
-wt_result wt_redeem(struct wt_gate gate,
-                    uint64_t approval,
-                    struct wt_ticket *ticket,
-                    struct wt_decision *decision);
+// Where an account stands.
+WT_MUST_USE wt_result wt_account_balance(wt_gate gate, wt_text account, wt_balance *balance);
 
 // Adds a last check to every decision. Hooks run in the order added, with nothing reserved, on
 // several threads at once. `release`, which is optional, is called once, when the hook has run for the
 // last time: after the gate closes, or at once if this call fails.
 WT_MUST_USE
-wt_result wt_add_hook(struct wt_gate gate,
+wt_result wt_add_hook(wt_gate gate,
                       wt_hook_fn hook,
                       void *context,
                       wt_context_fn release);
 
-// Calls back whenever a charge brings a cap or an account to `fraction` of its limit, which is from
-// 0.001 to 1. `release` is as for wt_add_hook().
-WT_MUST_USE
-wt_result wt_on_near_limit(struct wt_gate gate,
-                           double fraction,
-                           wt_near_limit_fn callback,
-                           void *context,
-                           wt_context_fn release);
-
-// After WT_OK, calls back exactly once, when the ticket ends; at once if it has. A stop waits up to
-// 250 ms for each such callback, and then goes on without it.
-WT_MUST_USE
-wt_result wt_ticket_on_end(struct wt_gate gate,
-                           struct wt_ticket ticket,
-                           wt_end_fn callback,
-                           void *context);
-
-// After WT_OK, calls back exactly once, when the approval is no longer pending, which may be at once.
-WT_MUST_USE
-wt_result wt_on_answer(struct wt_gate gate,
-                       uint64_t approval,
-                       wt_context_fn callback,
-                       void *context);
-
-// Calls back once, the next time that a hold refused with WT_BUDGET_HELD might get another answer.
-// Register it, try the hold again, and only then wait.
-WT_MUST_USE wt_result wt_on_room(struct wt_gate gate, wt_context_fn callback, void *context);
+// Grants a pending approval.
+wt_result wt_approve(wt_gate gate, uint64_t approval);
 
 // WT_OK if the ticket allows this effect, or the sink is shadowed. `name` is optional: with none,
 // only a `*` at the sink passes. A check that passes takes no lock and allocates nothing, but in the
 // ticket's last moments; a refusal is recorded.
 WT_MUST_USE
-wt_result wt_check(struct wt_gate gate,
-                   struct wt_ticket ticket,
+wt_result wt_check(wt_gate gate,
+                   wt_ticket ticket,
                    wt_sink sink,
                    wt_text name);
-
-// Resolves a name once, for wt_check_target(). Asking again gives the same target. `name` is optional.
-WT_MUST_USE
-wt_result wt_target_resolve(struct wt_gate gate,
-                            wt_sink sink,
-                            wt_text name,
-                            struct wt_target *target);
-
-// Like wt_check(), and as quick with a name as that is with none.
-WT_MUST_USE wt_result wt_check_target(struct wt_target target, struct wt_ticket ticket);
 
 // Like wt_check(), with a principal or a call site. `ticket` is optional: none is
 // WT_TICKET_MISSING, which lets shadow mode count the paths that carry no ticket yet.
 WT_MUST_USE
-wt_result wt_check_effect(struct wt_gate gate,
-                          const struct wt_ticket *ticket,
-                          const struct wt_effect *effect);
+wt_result wt_check_effect(wt_gate gate,
+                          const wt_ticket *ticket,
+                          const wt_effect *effect);
 
-// What an enforcing sink would say, whatever the mode. It records nothing.
-WT_MUST_USE
-wt_result wt_verdict(struct wt_gate gate,
-                     struct wt_ticket ticket,
-                     wt_sink sink,
-                     wt_text name);
-
-// Adds a principal, or changes the fields given. A loss of authority reaches its live tickets.
-wt_result wt_enroll(struct wt_gate gate, const struct wt_principal *principal);
-
-// Stops whoever `name` reaches, now or later. Once it returns, none of their tickets, nor any
-// descendant, passes a check on any thread. `reason` and `stopped` are optional, and a fault in
-// either does not keep the stop from happening.
-wt_result wt_stop(struct wt_gate gate, wt_text name, wt_text reason, struct wt_stopped *stopped);
-
-// Like wt_stop(), for everyone but the essential system principals.
-wt_result wt_stop_vessel(struct wt_gate gate, wt_text reason, struct wt_stopped *stopped);
-
-// Undoes the stop made under `name` or, given an id, frees that principal. It revives no ticket.
-// `lifted`, which is optional, gets whether there was anything to undo.
-wt_result wt_lift(struct wt_gate gate, wt_text name, bool *lifted);
-
-// Like wt_lift(), for the vessel's stop. Stops on principals stay.
-wt_result wt_lift_vessel(struct wt_gate gate, bool *lifted);
-
-// Enforces or shadows the checks and sinks that `only` names, such as "agent_stop" or "tool", and
-// leaves the rest as they are. If `only` is omitted, it sets them all.
-wt_result wt_set_mode(struct wt_gate gate, wt_mode mode, wt_names only);
-
-// Raises one account's limit until its window ends.
-wt_result wt_top_up(struct wt_gate gate,
-                    wt_text account,
-                    const struct wt_amount *amounts,
-                    size_t count);
-
-// Replaces the restriction on a work item. Its tickets lose the classes in `withhold`, the live ones
-// for good, and new work of a kind outside `only_kinds` is WT_WORK_ITEM_BLOCKED. Both are optional.
-wt_result wt_restrict(struct wt_gate gate,
-                      wt_text work_item,
-                      wt_names withhold,
-                      wt_names only_kinds);
-
-// Puts a line of the host's own in the record. `work_item` is optional.
-wt_result wt_note(struct wt_gate gate, wt_text topic, wt_text work_item, wt_text text);
+// Like wt_check(), and as quick with a name as that is with none.
+WT_MUST_USE wt_result wt_check_target(wt_target target, wt_ticket ticket);
 
 // Decides a request: WT_OK and a ticket to close, WT_APPROVAL_REQUIRED, or the reason for a denial.
-// `*ticket` is zeroed first, so it cannot also be the parent. `decision` is optional.
+// With no ticket to give, it zeroes `*ticket`. `decision` is optional.
 WT_MUST_USE
-wt_result wt_decide(struct wt_gate gate,
-                    const struct wt_request *request,
-                    struct wt_ticket *ticket,
-                    struct wt_decision *decision);
+wt_result wt_decide(wt_gate gate,
+                    const wt_request *request,
+                    wt_ticket *ticket,
+                    wt_decision *decision);
+
+// Adds a principal, or changes the fields given. A loss of authority reaches its live tickets.
+wt_result wt_enroll(wt_gate gate, const wt_principal *principal);
+
+// The newest events whose "seq" is above `after`, oldest first, as a JSON array.
+WT_MUST_USE wt_result wt_events(wt_gate gate, uint64_t after, char **json);
 
 // The verdict of each check but the hooks, whatever the mode, as a JSON array of objects with
 // "check" and "code". It changes nothing.
-WT_MUST_USE
-wt_result wt_explain(struct wt_gate gate,
-                     const struct wt_request *request,
-                     char **json);
+WT_MUST_USE wt_result wt_explain(wt_gate gate, const wt_request *request, char **json);
 
-// The library's version, such as "0.1.0". The text is static.
-const char *wt_version(void);
+// Returns once everything that has happened is on the disk. With no store it does nothing.
+wt_result wt_flush(wt_gate gate);
 
-// Makes a gate. `options` is optional.
-WT_MUST_USE wt_result wt_gate_new(const struct wt_options *options, struct wt_gate *gate);
-
-// Revokes every ticket, charges every open hold as held, and admits nothing more. The gate can
-// still be inspected.
-wt_result wt_gate_close(struct wt_gate gate);
+// Revokes every ticket, charges every open hold as held, and admits nothing more. It writes out
+// the store and gives it up. The gate can still be inspected.
+wt_result wt_gate_close(wt_gate gate);
 
 // Closes the gate and frees it, whatever the result. If a call is still inside it, on any thread,
 // its memory stays until a later wt_gate_new() or wt_gate_free().
-wt_result wt_gate_free(struct wt_gate gate);
+wt_result wt_gate_free(wt_gate gate);
 
-// Puts the policy in a TOML file in force. Live tickets are narrowed to match, or revoked, and
-// spend is kept.
-wt_result wt_reload_path(struct wt_gate gate, wt_text path);
+// Makes a gate. `options` is optional.
+WT_MUST_USE wt_result wt_gate_new(const wt_options *options, wt_gate *gate);
 
-// Like wt_reload_path(), given the TOML itself.
-wt_result wt_reload_text(struct wt_gate gate, wt_text text);
+// Gives a hold back, because nothing was sent.
+wt_result wt_hold_release(wt_gate gate, wt_hold hold);
+
+// Charges the real amounts, even if they are larger. A unit left out is charged as held, so a
+// `count` of 0 charges the whole hold.
+wt_result wt_hold_settle(wt_gate gate, wt_hold hold, const wt_amount *amounts, size_t count);
 
 // Checks the ticket as wt_check() does, then sets `amounts` aside against every ancestor's cap and
 // the account. They must name each limited unit that closes the sink; a unit with `each` is added.
 WT_MUST_USE
-wt_result wt_hold_take(struct wt_gate gate,
-                       struct wt_ticket ticket,
+wt_result wt_hold_take(wt_gate gate,
+                       wt_ticket ticket,
                        wt_sink sink,
                        wt_text name,
-                       const struct wt_amount *amounts,
+                       const wt_amount *amounts,
                        size_t count,
-                       struct wt_hold *hold);
-
-// Charges the real amounts, even if they are larger. A unit left out is charged as held, so a
-// `count` of 0 charges the whole hold.
-wt_result wt_hold_settle(struct wt_gate gate,
-                         struct wt_hold hold,
-                         const struct wt_amount *amounts,
-                         size_t count);
-
-// Gives a hold back, because nothing was sent.
-wt_result wt_hold_release(struct wt_gate gate, struct wt_hold hold);
-
-// Where a unit is in the arrays of wt_balance and wt_ticket_info. No reload changes that.
-WT_MUST_USE wt_result wt_unit_index(struct wt_gate gate, wt_text unit, size_t *index);
-
-// Where an account stands.
-WT_MUST_USE
-wt_result wt_account_balance(struct wt_gate gate,
-                             wt_text account,
-                             struct wt_balance *balance);
-
-// The id of the one principal that `name` means, or WT_IDENTITY_UNRESOLVED.
-WT_MUST_USE wt_result wt_principal_id(struct wt_gate gate, wt_text name, char **id);
-
-// The policy in force, as TOML.
-WT_MUST_USE wt_result wt_policy_text(struct wt_gate gate, char **toml);
-
-// Everything that the gate is doing, as a JSON object. It grows with the live tickets.
-WT_MUST_USE wt_result wt_status(struct wt_gate gate, char **json);
-
-// The requests that wait for an answer, oldest first, as a JSON array.
-WT_MUST_USE wt_result wt_pending(struct wt_gate gate, char **json);
-
-// The newest events whose "seq" is above `after`, oldest first, as a JSON array.
-WT_MUST_USE wt_result wt_events(struct wt_gate gate, uint64_t after, char **json);
+                       wt_hold *hold);
 
 // One line on the last call from this thread that did not return WT_OK. It is never NULL, and
 // lasts until the next such call.
 const char *wt_last_error(void);
 
-// A result as the record spells it, such as "ticket_revoked", or else "unknown". The text is static.
-const char *wt_result_name(wt_result result);
+// Undoes the stop made under `name` or, given an id, frees that principal. It revives no ticket.
+// `lifted`, which is optional, gets whether there was anything to undo.
+wt_result wt_lift(wt_gate gate, wt_text name, bool *lifted);
+
+// Like wt_lift(), for the vessel's stop. Stops on principals stay.
+wt_result wt_lift_vessel(wt_gate gate, bool *lifted);
+
+// Puts a line of the host's own in the record. `work_item` is optional.
+wt_result wt_note(wt_gate gate, wt_text topic, wt_text work_item, wt_text text);
+
+// After WT_OK, calls back exactly once, when the approval is no longer pending, which may be at once.
+WT_MUST_USE
+wt_result wt_on_answer(wt_gate gate,
+                       uint64_t approval,
+                       wt_context_fn callback,
+                       void *context);
+
+// Calls back whenever a charge brings a cap or an account to `fraction` of its limit, which is from
+// 0.001 to 1. `release` is as for wt_add_hook().
+WT_MUST_USE
+wt_result wt_on_near_limit(wt_gate gate,
+                           double fraction,
+                           wt_near_limit_fn callback,
+                           void *context,
+                           wt_context_fn release);
+
+// Calls back once, the next time that a hold refused with WT_BUDGET_HELD might get another answer.
+// Register it, try the hold again, and only then wait.
+WT_MUST_USE wt_result wt_on_room(wt_gate gate, wt_context_fn callback, void *context);
+
+// The journal's entries whose "seq" is above `after`, oldest first, as a JSON array.
+WT_MUST_USE wt_result wt_outcomes(wt_gate gate, uint64_t after, char **json);
+
+// The requests that wait for an answer, oldest first, as a JSON array.
+WT_MUST_USE wt_result wt_pending(wt_gate gate, char **json);
+
+// The policy in force, as TOML.
+WT_MUST_USE wt_result wt_policy_text(wt_gate gate, char **toml);
+
+// The id of the one principal that `name` means, or WT_IDENTITY_UNRESOLVED.
+WT_MUST_USE wt_result wt_principal_id(wt_gate gate, wt_text name, char **id);
+
+// Journals how a principal's work turned out, once for each `key` of that principal, and returns
+// once that is on the disk. `is_new`, which is optional, gets whether this call was the first.
+wt_result wt_record_outcome(wt_gate gate,
+                            wt_text principal,
+                            bool success,
+                            wt_text key,
+                            bool *is_new);
+
+// Decides the request behind an approval again, as wt_decide() does. Only a redemption that gives
+// a ticket uses the approval up.
+WT_MUST_USE
+wt_result wt_redeem(wt_gate gate,
+                    uint64_t approval,
+                    wt_ticket *ticket,
+                    wt_decision *decision);
+
+// Turns a pending approval down.
+wt_result wt_reject(wt_gate gate, uint64_t approval);
+
+// Puts the policy in a TOML file in force. Live tickets are narrowed to match, or revoked, and
+// spend is kept.
+wt_result wt_reload_path(wt_gate gate, wt_text path);
+
+// Like wt_reload_path(), given the TOML itself.
+wt_result wt_reload_text(wt_gate gate, wt_text text);
+
+// Replaces the restriction on a work item. Its tickets lose the classes in `withhold`, the live ones
+// for good, and new work of a kind outside `only_kinds` is WT_WORK_ITEM_BLOCKED. Both are optional.
+wt_result wt_restrict(wt_gate gate,
+                      wt_text work_item,
+                      wt_names withhold,
+                      wt_names only_kinds);
 
 // Whether it is a reason that passes by itself or once an operator answers, so that a retry can help.
 bool wt_result_is_retryable(wt_result result);
 
-// Makes a gate for tests: the same seed and calls give the same outcomes and events, and its clock
-// stands at `utc_ns` until it is moved. Its tickets can be guessed. `options` is optional.
-WT_MUST_USE
-wt_result wt_test_gate_new(const struct wt_options *options,
-                           uint64_t seed,
-                           uint64_t utc_ns,
-                           struct wt_gate *gate);
+// A result as the record spells it, such as "ticket_revoked", or else "unknown". The text is static.
+const char *wt_result_name(wt_result result);
 
-// Moves a test gate's clocks forward, ends what is then due, and runs its callbacks.
-wt_result wt_test_advance(struct wt_gate gate, uint64_t ns);
+// Replaces the key, which voids every seal made so far. The tickets live on.
+wt_result wt_rotate_seal_key(wt_gate gate);
 
-// Sets a test gate's wall clock alone, forward or back.
-wt_result wt_test_set_utc(struct wt_gate gate, uint64_t utc_ns);
+// Enforces or shadows the checks and sinks that `only` names, such as "agent_stop" or "tool", and
+// leaves the rest as they are. If `only` is omitted, it sets them all.
+wt_result wt_set_mode(wt_gate gate, wt_mode mode, wt_names only);
 
-// A ticket that passes every sink of a test gate, and none of any other.
-struct wt_ticket wt_test_ticket(void);
+// Everything that the gate is doing, as a JSON object. It grows with the live tickets.
+WT_MUST_USE wt_result wt_status(wt_gate gate, char **json);
+
+// Stops whoever `name` reaches, now or later. Once it returns, none of their tickets, nor any
+// descendant, passes a check on any thread. `reason` and `stopped` are optional, and a fault in
+// either does not keep the stop from happening.
+wt_result wt_stop(wt_gate gate, wt_text name, wt_text reason, wt_stopped *stopped);
+
+// Like wt_stop(), for everyone but the essential system principals.
+wt_result wt_stop_vessel(wt_gate gate, wt_text reason, wt_stopped *stopped);
+
+// Follows the whole chain of the store in `directory`, whether or not a gate owns it, and gives
+// WT_ERR_STORE_DAMAGED where it breaks. `head` gets the chain's end: keep it elsewhere, and pass it
+// as `expected` next time to show that nothing up to there was rewritten. Both are optional.
+WT_MUST_USE wt_result wt_store_verify(wt_text directory, wt_text expected, char **head);
 
 // Frees a string that the library gave, unchanged in length. NULL does nothing.
 void wt_string_free(char *string);
 
+// Resolves a name once, for wt_check_target(). Asking again gives the same target. `name` is optional.
+WT_MUST_USE
+wt_result wt_target_resolve(wt_gate gate,
+                            wt_sink sink,
+                            wt_text name,
+                            wt_target *target);
+
+// Moves a test gate's clocks forward, ends what is then due, and runs its callbacks.
+wt_result wt_test_advance(wt_gate gate, uint64_t ns);
+
+// Makes a gate for tests: the same seed and calls give the same outcomes and events, and its clock
+// stands at `utc_ns` until it is moved. Its tickets can be guessed. `options` is optional.
+WT_MUST_USE
+wt_result wt_test_gate_new(const wt_options *options,
+                           uint64_t seed,
+                           uint64_t utc_ns,
+                           wt_gate *gate);
+
+// Sets a test gate's wall clock alone, forward or back.
+wt_result wt_test_set_utc(wt_gate gate, uint64_t utc_ns);
+
+// A ticket that passes every sink of a test gate, and none of any other.
+wt_ticket wt_test_ticket(void);
+
 // Closes a ticket, once for each time that wt_decide() gave it. With the last, it ends, and so do
 // its descendants. One that has already ended needs no closing, and gives its reason.
-wt_result wt_ticket_close(struct wt_gate gate, struct wt_ticket ticket);
+wt_result wt_ticket_close(wt_gate gate, wt_ticket ticket);
+
+// Describes a live ticket. Any other gives its reason.
+WT_MUST_USE wt_result wt_ticket_inspect(wt_gate gate, wt_ticket ticket, wt_ticket_info *info);
+
+// After WT_OK, calls back exactly once, when the ticket ends; at once if it has. A stop waits up to
+// 250 ms for each such callback, and then goes on without it.
+WT_MUST_USE
+wt_result wt_ticket_on_end(wt_gate gate,
+                           wt_ticket ticket,
+                           wt_end_fn callback,
+                           void *context);
+
+// A label for a memory write, as a JSON object: the live ticket's principal, kind and work item,
+// and the ids from its root down to it.
+WT_MUST_USE wt_result wt_ticket_provenance(wt_gate gate, wt_ticket ticket, char **json);
 
 // Reruns the checks up to scope, then gives the ticket its `ttl` afresh, up to its kind's `max_life`
 // and its parent's expiry.
-wt_result wt_ticket_renew(struct wt_gate gate,
-                          struct wt_ticket ticket);
+wt_result wt_ticket_renew(wt_gate gate,
+                          wt_ticket ticket);
 
 // Ends a ticket and its descendants for good. `revoked`, which is optional, gets how many that was.
-wt_result wt_ticket_revoke(struct wt_gate gate, struct wt_ticket ticket, uint64_t *revoked);
+wt_result wt_ticket_revoke(wt_gate gate, wt_ticket ticket, uint64_t *revoked);
 
-// Describes a live ticket. Any other gives its reason.
+// Seals a ticket for `audience`, the name that wt_unseal() must be given.
 WT_MUST_USE
-wt_result wt_ticket_inspect(struct wt_gate gate,
-                            struct wt_ticket ticket,
-                            struct wt_ticket_info *info);
+wt_result wt_ticket_seal(wt_gate gate,
+                         wt_ticket ticket,
+                         wt_text audience,
+                         wt_seal *seal);
+
+// Raises one account's limit until its window ends.
+wt_result wt_top_up(wt_gate gate, wt_text account, const wt_amount *amounts, size_t count);
+
+// Where a unit is in the arrays of wt_balance and wt_ticket_info. No reload changes that.
+WT_MUST_USE wt_result wt_unit_index(wt_gate gate, wt_text unit, size_t *index);
+
+// The live ticket behind the `length` bytes at `seal`. Anything altered or foreign is
+// WT_TICKET_UNKNOWN. It is the ticket itself, so leave closing it to whoever sealed it.
+WT_MUST_USE
+wt_result wt_unseal(wt_gate gate,
+                    const char *seal,
+                    size_t length,
+                    wt_text audience,
+                    wt_ticket *ticket);
+
+// What an enforcing sink would say, whatever the mode. It records nothing.
+WT_MUST_USE wt_result wt_verdict(wt_gate gate, wt_ticket ticket, wt_sink sink, wt_text name);
+
+// The library's version, such as "0.1.0". The text is static.
+const char *wt_version(void);
 
 #ifdef __cplusplus
 }  // extern "C"

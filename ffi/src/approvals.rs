@@ -1,7 +1,5 @@
 //! Requests that wait for an operator.
 
-use std::mem::MaybeUninit;
-
 use workticket_host::Answer;
 
 use crate::decide::{conclude, wt_decision};
@@ -28,7 +26,7 @@ pub extern "C" fn wt_reject(gate: wt_gate, approval: u64) -> wt_result {
 pub unsafe extern "C" fn wt_redeem(
     gate: wt_gate,
     approval: u64,
-    ticket: Option<&mut MaybeUninit<wt_ticket>>,
+    ticket: *mut wt_ticket,
     decision: *mut wt_decision,
 ) -> wt_result {
     let outcome = || with(gate, |gate| Ok(gate.raw().redeem(approval)?));

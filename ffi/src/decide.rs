@@ -9,7 +9,7 @@ use workticket_host::{Check, Code, Outcome, Request};
 
 use crate::handles::{with, wt_gate};
 use crate::holds::{Named, WT_MAX_UNITS, from_limit, to_limit, wt_amount};
-use crate::pointers::{Growing, Out, Report, cleared, read};
+use crate::pointers::{Growing, Report, is_null, read};
 use crate::result::{Failure, boundary, wt_result};
 use crate::text::{Lender, StringOut, wt_names, wt_text};
 use crate::tickets::wt_ticket;
@@ -129,20 +129,23 @@ fn lent_amounts<T: Copy>(
 /// Gets an outcome, and hands it to C.
 ///
 /// # Safety
-/// As for [`Report::optional`].
+/// `ticket` is null or can be written, and `decision` is as for [`Report::optional`].
 #[inline(always)]
 pub(crate) unsafe fn conclude(
-    ticket: Out<wt_ticket>,
+    ticket: *mut wt_ticket,
     decision: *mut wt_decision,
     outcome: impl FnOnce() -> Result<Outcome, Failure>,
 ) -> wt_result {
-    boundary(|| {
-        let ticket = cleared(ticket, wt_ticket::default(), "ticket")?;
+    if ticket.is_null() {
+        return boundary(|| Err(is_null("ticket")));
+    }
+    let mut issued = wt_ticket::default();
+    let result = boundary(|| {
         // SAFETY: passed on from the caller.
         let report = unsafe { Report::optional(decision, "decision") }?;
         match outcome()? {
             Outcome::Admitted(admission) => {
-                *ticket = admission.ticket.into();
+                issued = admission.ticket.into();
                 report.fill(|decision| {
                     decision.ticket_id = admission.id;
                     if let Some(denial) = admission.would_deny {
@@ -164,17 +167,20 @@ pub(crate) unsafe fn conclude(
                 Err(Code::ApprovalRequired.into())
             }
         }
-    })
+    });
+    // SAFETY: passed on from the caller. It is written last, as it may also be the request's parent.
+    unsafe { ticket.write(issued) };
+    result
 }
 
 /// Decides a request: WT_OK and a ticket to close, WT_APPROVAL_REQUIRED, or the reason for a denial.
-/// `*ticket` is zeroed first, so it cannot also be the parent. `decision` is optional.
+/// With no ticket to give, it zeroes `*ticket`. `decision` is optional.
 #[unsafe(no_mangle)]
 #[must_use]
 pub unsafe extern "C" fn wt_decide(
     gate: wt_gate,
     request: *const wt_request,
-    ticket: Option<&mut MaybeUninit<wt_ticket>>,
+    ticket: *mut wt_ticket,
     decision: *mut wt_decision,
 ) -> wt_result {
     let outcome = || {

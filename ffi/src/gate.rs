@@ -2,11 +2,13 @@
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
+use workticket_host::store::{OperatorKey, StoreOptions};
 use workticket_host::{Error, Gate, Mode, Options, Policy, Testing};
 
 use crate::handles::{self, call, with, wt_gate};
-use crate::pointers::{Growing, cleared, read};
+use crate::pointers::{Growing, cleared, read, slice};
 use crate::result::{Failure, boundary, wt_result};
 use crate::text::wt_text;
 use crate::words::{is_enforce, wt_mode};
@@ -26,8 +28,37 @@ pub struct wt_options {
     max_holds: usize,
     /// What is enforced at first; everything, if omitted.
     mode: MaybeUninit<wt_mode>,
-    /// Leave it zero.
-    reserved: u32,
+    /// A directory in which the record, stops, spend and principals outlive the process.
+    store: wt_text,
+    /// What the store's orders to lift, approve and top up must be signed with: at least 16 bytes.
+    operator_key: *const u8,
+    operator_key_size: usize,
+    /// The store removes events older than this. If omitted, none is too old.
+    store_max_age_ns: u64,
+    /// The store removes its oldest events once they all take more than this. If omitted, no limit.
+    store_max_bytes: u64,
+}
+
+impl wt_options {
+    fn store(&self) -> Result<Option<StoreOptions>, Failure> {
+        let has_key = !self.operator_key.is_null() || self.operator_key_size != 0;
+        let Some(directory) = self.store.optional("store")? else {
+            if has_key || self.store_max_age_ns != 0 || self.store_max_bytes != 0 {
+                return Err(Failure::argument("an operator key or a store's limit needs a store"));
+            }
+            return Ok(None);
+        };
+        let mut store = StoreOptions::new(directory);
+        store.max_age =
+            Some(Duration::from_nanos(self.store_max_age_ns)).filter(|age| !age.is_zero());
+        store.max_bytes = Some(self.store_max_bytes).filter(|&bytes| bytes != 0);
+        if has_key {
+            // SAFETY: the header's rule on pointers.
+            let key = unsafe { slice(self.operator_key, self.operator_key_size, "operator_key") }?;
+            store.operator_key = Some(OperatorKey::new(key)?);
+        }
+        Ok(Some(store))
+    }
 }
 
 // SAFETY: it has only numbers and pointers.
@@ -67,9 +98,7 @@ pub(crate) unsafe fn open(
     }
     // SAFETY: passed on from the caller.
     let given = unsafe { read(given, "options") }?;
-    if given.reserved != 0 {
-        return Err(Failure::argument("options->reserved must be zero"));
-    }
+    options.store = given.store()?;
     options.mode = if is_enforce(given.mode)? { Mode::ENFORCE } else { Mode::SHADOW };
     options.max_holds = Some(given.max_holds).filter(|&most| most != 0);
     if given.max_tickets != 0 {
@@ -85,8 +114,8 @@ pub(crate) unsafe fn open(
     handles::add(Gate::new(policy.map_err(Error::from)?, options)?, clock)
 }
 
-/// Revokes every ticket, charges every open hold as held, and admits nothing more. The gate can
-/// still be inspected.
+/// Revokes every ticket, charges every open hold as held, and admits nothing more. It writes out
+/// the store and gives it up. The gate can still be inspected.
 #[unsafe(no_mangle)]
 pub extern "C" fn wt_gate_close(gate: wt_gate) -> wt_result {
     call(gate, |gate| Ok(gate.close()?))

@@ -6,7 +6,7 @@ use workticket_host::{Limit, RawHold, limits};
 
 use crate::checks::effect;
 use crate::handles::{call, with, wt_gate};
-use crate::pointers::{cleared, is_null};
+use crate::pointers::{cleared, slice};
 use crate::result::{Failure, boundary, wt_result};
 use crate::text::wt_text;
 use crate::tickets::wt_ticket;
@@ -73,14 +73,11 @@ impl Named<'_, u64> {
     /// `amounts` is null or has `count` items, which outlive the result.
     #[inline]
     pub(crate) unsafe fn read(amounts: *const wt_amount, count: usize) -> Result<Self, Failure> {
-        let amounts = match count {
-            0 => &[],
-            _ if amounts.is_null() => return Err(is_null("amounts")),
-            // SAFETY: passed on from the caller.
-            1..=WT_MAX_UNITS => unsafe { std::slice::from_raw_parts(amounts, count) },
-            _ => return Err(Failure::argument("count is more than WT_MAX_UNITS")),
-        };
-        Self::new(amounts, u64::from)
+        if count > WT_MAX_UNITS {
+            return Err(Failure::argument("count is more than WT_MAX_UNITS"));
+        }
+        // SAFETY: passed on from the caller.
+        Self::new(unsafe { slice(amounts, count, "amounts") }?, u64::from)
     }
 }
 

@@ -18,7 +18,12 @@ mod holds;
 mod inspect;
 mod pointers;
 mod result;
+mod seals;
+mod store;
 mod testing;
 mod text;
 mod tickets;
 mod words;
+
+#[cfg(test)]
+mod tests;

@@ -22,6 +22,22 @@ pub(crate) fn cleared<'a, T>(out: Out<'a, T>, blank: T, what: &str) -> Result<&'
     Ok(out.ok_or_else(|| is_null(what))?.write(blank))
 }
 
+/// # Safety
+/// `items` is null, or has `count` items behind it for `'a`.
+#[inline]
+pub(crate) unsafe fn slice<'a, T>(
+    items: *const T,
+    count: usize,
+    what: &str,
+) -> Result<&'a [T], Failure> {
+    match count {
+        0 => Ok(&[]),
+        _ if items.is_null() => Err(is_null(what)),
+        // SAFETY: passed on from the caller.
+        _ => Ok(unsafe { std::slice::from_raw_parts(items, count) }),
+    }
+}
+
 /// A struct that starts with a `size_t size`.
 ///
 /// # Safety

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
+use workticket_host::store::StoreErrorKind;
 use workticket_host::{Code, Error};
 
 use crate::text::c_string;
@@ -72,11 +73,17 @@ pub enum wt_result {
     WT_ERR_SYSTEM = 263,
     /// A bug in the library. If it left the gate in doubt, the gate passes nothing from then on.
     WT_ERR_PANIC = 264,
+    /// The store could not be opened, read or written. After a stop, the stop is in force.
+    WT_ERR_STORE = 265,
+    /// Another gate owns the store.
+    WT_ERR_STORE_IN_USE = 266,
+    /// The store is not as it was written.
+    WT_ERR_STORE_DAMAGED = 267,
 }
 
 const LAST_REASON: wt_result = WT_WORK_ITEM_BLOCKED;
 
-const OTHER_NAMES: [(wt_result, &CStr); 10] = [
+const OTHER_NAMES: [(wt_result, &CStr); 13] = [
     (WT_NONE, c"none"),
     (WT_OK, c"ok"),
     (WT_ERR_ARGUMENT, c"err_argument"),
@@ -87,6 +94,9 @@ const OTHER_NAMES: [(wt_result, &CStr); 10] = [
     (WT_ERR_FORKED, c"err_forked"),
     (WT_ERR_SYSTEM, c"err_system"),
     (WT_ERR_PANIC, c"err_panic"),
+    (WT_ERR_STORE, c"err_store"),
+    (WT_ERR_STORE_IN_USE, c"err_store_in_use"),
+    (WT_ERR_STORE_DAMAGED, c"err_store_damaged"),
 ];
 
 /// The name and the message of each reason, made once so that a refusal allocates nothing.
@@ -151,6 +161,11 @@ impl From<Error> for Failure {
             Error::Invalid(_) => WT_ERR_ARGUMENT,
             Error::HoldEnded => WT_ERR_HOLD_ENDED,
             Error::Policy(_) => WT_ERR_POLICY,
+            Error::Store(ref error) => match error.kind() {
+                StoreErrorKind::InUse => WT_ERR_STORE_IN_USE,
+                StoreErrorKind::Damaged => WT_ERR_STORE_DAMAGED,
+                _ => WT_ERR_STORE,
+            },
             Error::Closed => WT_ERR_CLOSED,
             Error::Forked => WT_ERR_FORKED,
             Error::Broken => WT_ERR_PANIC,

@@ -1,11 +1,13 @@
 //! A ticket's life after its admission.
 
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use workticket_host::RawTicket;
 
 use crate::handles::{call, with, wt_gate};
 use crate::holds::{WT_MAX_UNITS, from_limit};
+use crate::inspect::as_json;
 use crate::pointers::{Growing, Report};
 use crate::result::{boundary, wt_result};
 
@@ -109,4 +111,16 @@ pub unsafe extern "C" fn wt_ticket_inspect(
         });
         Ok(())
     })
+}
+
+/// A label for a memory write, as a JSON object: the live ticket's principal, kind and work item,
+/// and the ids from its root down to it.
+#[unsafe(no_mangle)]
+#[must_use]
+pub extern "C" fn wt_ticket_provenance(
+    gate: wt_gate,
+    ticket: wt_ticket,
+    json: Option<&mut MaybeUninit<*mut c_char>>,
+) -> wt_result {
+    as_json(gate, json, |gate| gate.raw().provenance(ticket.into()))
 }

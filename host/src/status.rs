@@ -10,7 +10,7 @@ use workticket::{
 
 use crate::error::Error;
 use crate::events::seconds;
-use crate::gate::{Gate, State};
+use crate::gate::{Gate, Raw, State};
 use crate::store::StoreStatus;
 use crate::ticket::Ticket;
 
@@ -223,6 +223,20 @@ impl Ticket {
         };
         let principal = self.principal()?.map(String::from);
         Ok(Provenance { principal, kind: self.kind()?.unwrap_or_default(), chain, work_item })
+    }
+}
+
+impl Raw<'_> {
+    /// See [`Ticket::provenance`]. Only a live ticket has one.
+    pub fn provenance(self, ticket: workticket::Ticket) -> Result<Provenance, Error> {
+        self.0.read(|state| {
+            state.core.ticket(ticket).map_err(Error::Refused)?;
+            let mut tickets = state.chain(self.0.units(), ticket);
+            let chain = tickets.iter().map(|ticket| ticket.id).collect();
+            let TicketStatus { principal, kind, work_item, .. } =
+                tickets.pop().ok_or(Error::Broken)?;
+            Ok(Provenance { principal, kind, chain, work_item })
+        })?
     }
 }
 

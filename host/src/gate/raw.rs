@@ -26,7 +26,7 @@ thread_local! {
 
 /// The gate's calls on plain values, which nothing closes or settles for the caller.
 #[derive(Clone, Copy, Debug)]
-pub struct Raw<'a>(pub(super) &'a Gate);
+pub struct Raw<'a>(pub(crate) &'a Gate);
 
 impl Gate {
     /// Its calls on plain values.
