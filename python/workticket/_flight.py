@@ -53,6 +53,10 @@ class Work:
     def end(self) -> None:
         """Make it end soon, if that can be done."""
 
+    def is_over(self) -> bool:
+        """Whether it is known to have ended, though ``finish`` has not been called."""
+        return False
+
     def finish(self) -> None:
         if group := self.group:
             with _state.lock:
@@ -76,6 +80,9 @@ class _Task(Work):
             was_cancelled, self._cancelled = self._cancelled, True
         if not was_cancelled:
             self.on_its_loop(self.task.cancel)
+
+    def is_over(self) -> bool:
+        return self.task.done() or self.task.get_loop().is_closed()
 
     def on_its_loop(self, function: Any, *args: Any) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
@@ -197,7 +204,7 @@ def in_flight(reached: Sequence[_Group] | None) -> list[InFlight]:
         for work in group.work.copy():
             if isinstance(work, _Processes):
                 trees.append((group, work))
-            elif isinstance(work, _Task) and (work.task.done() or work.task.get_loop().is_closed()):
+            elif work.is_over():
                 work.finish()
             else:
                 found.append(InFlight(work.kind, work.name, group.key[1], group.principal))
@@ -275,10 +282,13 @@ def _keep_watch() -> None:
 def _survey() -> bool:
     """Forget what has gone, and return whether there is more to watch."""
     with _state.lock:
-        trees = [w for group in groups() for w in group.work.copy() if isinstance(w, _Processes)]
+        everything = [work for group in groups() for work in group.work.copy()]
+        trees = [work for work in everything if isinstance(work, _Processes)]
         if not trees and not _state.left_over:
             _state.is_watched = False
             return False
+    for over in [work for work in everything if work.is_over()]:
+        over.finish()
     doubtful = [work for work in trees if not work.tree.is_surely_running()]
     for work, running in zip(doubtful, members([work.tree for work in doubtful]), strict=True):
         if not running:

@@ -116,3 +116,19 @@ async def test_an_sdk_neither_wraps_nor_retries_a_refusal(gate, server, name, is
     await done(client.close())
     assert len(server.requests) == gate.status()["counts"]["refused"] == 1
     assert pickle.loads(pickle.dumps(raised.value)).code == "ticket_revoked"
+
+
+@pytest.mark.parametrize("name", ["OpenAI", "Anthropic"])
+def test_a_stop_ends_an_sdks_stream(gate, name):
+    sdk, httpx2 = pytest.importorskip(name.lower()), pytest.importorskip("httpx2")
+    event = b'event: content_block_stop\ndata: {"type": "content_block_stop", "index": 0}\n\n'
+    inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter([event] * 3)))
+    http = httpx2.Client(transport=Transport(gate, inner))
+    client = getattr(sdk, name)(api_key="unused", base_url="http://localhost", http_client=http)
+    create = (client.chat.completions if name == "OpenAI" else client.messages).create
+    with gate.admit("scout", "turn"):
+        events = iter(create(model="small", max_tokens=5, messages=[], stream=True))
+        assert next(events).index == 0
+        gate.stop("scout")
+        with refused("ticket_revoked"):
+            next(events)

@@ -1,5 +1,6 @@
 import _socket
 import asyncio
+import contextvars
 import multiprocessing
 import os
 import socket
@@ -119,6 +120,26 @@ def test_a_program_is_not_allowed_for_its_name_alone(gate, intercepted, tmp_path
             subprocess.run(["./python"], cwd=tmp_path)
         with refused("ticket_out_of_scope"):
             subprocess.run(["python"], executable=tmp_path / "python")
+
+
+@posix
+def test_a_path_that_is_not_unicode_has_a_name(gate, intercepted, tmp_path):
+    with gate.admit("scout", "turn"), refused("ticket_out_of_scope"):
+        subprocess.run([bytes(tmp_path) + b"/\xff"])
+
+
+@posix
+def test_a_forked_child_is_left_alone_until_it_intercepts_for_itself(gate, intercepted):
+    def child():
+        assert os.system("exit 0") == 0
+        with wt.intercept(wt.Gate()), refused("ticket_missing"):
+            contextvars.Context().run(os.system, "exit 0")
+
+    with gate.admit("scout", "turn"):
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+    process.join()
+    assert process.exitcode == 0
 
 
 def test_a_unit_with_each_counts_spawns(policy):

@@ -65,6 +65,7 @@ class _Launch:
 @contextlib.contextmanager
 def _launching(gate: Gate, program: str) -> Iterator[_Launch]:
     ticket, pid = current(), os.getpid()
+    program = program.encode(errors="backslashreplace").decode()  # a path need not be Unicode
     # Listed before the check, so that no stop falls between the check and the process.
     work = _flight.begin(ticket, "call", f"spawn {program}")
     try:
