@@ -11,7 +11,7 @@ use std::{env, fs};
 
 use process_control::{ChildExt, Control};
 
-use crate::Digest;
+use crate::{Digest, files};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const STATUS: [&str; 4] = ["status", "--porcelain=v1", "-z", "--untracked-files=all"];
@@ -142,6 +142,10 @@ impl<'a> Git<'a> {
             ("GIT_ALLOW_PROTOCOL", ":"),
         ]);
         command.args(["-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null"]);
+        if files::cores() <= 4 {
+            // Git's threads add work, which pays only with cores to spare from hashing.
+            command.args(["-c", "core.preloadIndex=false"]);
+        }
         for driver in &self.filters {
             for setting in ["clean=", "process=", "required=false"] {
                 command.arg("-c").arg(format!("filter.{driver}.{setting}"));

@@ -72,7 +72,7 @@ pub(crate) fn compare_all<P>(root: &Path, files: &[Recorded<P>]) -> Vec<Finding>
 where
     P: AsRef<Path> + Sync,
 {
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let cores = cores();
     // Neighbours share a directory, so a worker takes a run of them; short runs balance the load.
     let run = (files.len() / (cores * 8)).clamp(1, 128);
     let next = AtomicUsize::new(0);
@@ -100,17 +100,21 @@ where
     findings.into_iter().map(|(_, finding)| finding).collect()
 }
 
+pub(crate) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
 pub(crate) fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// What must hold still while a file is read.
+/// What must hold still while a file is read. A file that is replaced loses a link.
 #[derive(PartialEq)]
 struct Stamp {
     regular: bool,
     links: u64,
     size: u64,
-    identity: os::Identity,
+    times: os::Times,
 }
 
 /// Keeps the last directory open, so that a file beside the last costs five system calls: open,
@@ -158,7 +162,8 @@ impl Reader {
                 &mut last.insert((parent.to_owned(), os::Directory::open(parent)?)).1
             }
         };
-        let (mut file, before) = directory.open_file(name)?;
+        let mut file = directory.open_file(name)?;
+        let before = os::stamp(&file)?;
         if !before.regular {
             return Err(io::Error::other("is not a regular file"));
         }
@@ -176,7 +181,7 @@ impl Reader {
             sink(chunk);
             left -= chunk.len() as u64;
         }
-        if directory.stamp(name)? != before {
+        if os::stamp(&file)? != before {
             return Err(io::Error::other("changed while it was read"));
         }
         Ok(before.size)

@@ -6,15 +6,15 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Stamp;
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// Device, inode, and the modification time's seconds and nanoseconds.
-pub(super) type Identity = [i128; 4];
+/// Seconds and nanoseconds of the last write, and of the last change, which a rename is too.
+pub(super) type Times = [i128; 4];
 
 pub(super) struct Directory(OwnedFd);
 
@@ -23,33 +23,28 @@ impl Directory {
         Ok(Self(fs::open(path, READ | OFlags::DIRECTORY, Mode::empty())?))
     }
 
-    pub(super) fn open_file(&self, name: &OsStr) -> io::Result<(File, Stamp)> {
+    pub(super) fn open_file(&self, name: &OsStr) -> io::Result<File> {
         // Opening a FIFO must not wait for a writer.
         let flags = READ | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let file = match fs::openat(&self.0, name, flags, Mode::empty()) {
-            Err(Errno::LOOP) => return Err(io::Error::other("is a symlink; give the real path")),
-            other => other?,
-        };
-        let stamp = stamp(&fs::fstat(&file)?);
-        Ok((file.into(), stamp))
-    }
-
-    pub(super) fn stamp(&self, name: &OsStr) -> io::Result<Stamp> {
-        Ok(stamp(&fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?))
+        match fs::openat(&self.0, name, flags, Mode::empty()) {
+            Err(Errno::LOOP) => Err(io::Error::other("is a symlink; give the real path")),
+            other => Ok(other?.into()),
+        }
     }
 }
 
 #[allow(clippy::useless_conversion, reason = "the fields' widths differ between systems")]
-fn stamp(stat: &Stat) -> Stamp {
-    Stamp {
+pub(super) fn stamp(file: &File) -> io::Result<Stamp> {
+    let stat = fs::fstat(file)?;
+    Ok(Stamp {
         regular: FileType::from_raw_mode(stat.st_mode).is_file(),
         links: stat.st_nlink.into(),
         size: stat.st_size as u64,
-        identity: [
-            stat.st_dev.into(),
-            stat.st_ino.into(),
+        times: [
             stat.st_mtime.into(),
             stat.st_mtime_nsec.into(),
+            stat.st_ctime.into(),
+            stat.st_ctime_nsec.into(),
         ],
-    }
+    })
 }

@@ -11,8 +11,8 @@ use super::Stamp;
 /// Opens a link itself, which then fails as no regular file.
 const FILE_FLAG_OPEN_REPARSE_POINT: u32 = 0x0020_0000;
 
-/// Volume, file index and last write time.
-pub(super) type Identity = (u64, u64, Option<u64>);
+/// Of the last write.
+pub(super) type Times = Option<u64>;
 
 pub(super) struct Directory(PathBuf);
 
@@ -21,22 +21,20 @@ impl Directory {
         Ok(Self(path.to_owned()))
     }
 
-    pub(super) fn open_file(&self, name: &OsStr) -> io::Result<(File, Stamp)> {
-        let file = File::options()
+    pub(super) fn open_file(&self, name: &OsStr) -> io::Result<File> {
+        File::options()
             .read(true)
             .custom_flags(FILE_FLAG_OPEN_REPARSE_POINT)
-            .open(self.0.join(name))?;
-        let info = winapi_util::file::information(&file)?;
-        let stamp = Stamp {
-            regular: file.metadata()?.is_file(),
-            links: info.number_of_links(),
-            size: info.file_size(),
-            identity: (info.volume_serial_number(), info.file_index(), info.last_write_time()),
-        };
-        Ok((file, stamp))
+            .open(self.0.join(name))
     }
+}
 
-    pub(super) fn stamp(&self, name: &OsStr) -> io::Result<Stamp> {
-        self.open_file(name).map(|(_, stamp)| stamp)
-    }
+pub(super) fn stamp(file: &File) -> io::Result<Stamp> {
+    let info = winapi_util::file::information(file)?;
+    Ok(Stamp {
+        regular: file.metadata()?.is_file(),
+        links: info.number_of_links(),
+        size: info.file_size(),
+        times: info.last_write_time(),
+    })
 }
