@@ -56,11 +56,15 @@ impl<'a> Authority<'a> {
         Ok(self.ticket.principal()?.unwrap_or_default())
     }
 
-    /// Saves the task, if the ticket has outlived the work so far and the record takes `line`.
+    /// Saves the task, if the ticket has outlived the work so far, once `line` is durably in the
+    /// record. A crash can leave a line with no change, but no change without its line.
     pub(crate) fn commit(&self, task: &Task, line: &str) -> Result<Value> {
         self.check()?;
         let line = format!("{line}, by {} with ticket {}", self.principal()?, self.ticket.id());
-        task.save(|| Ok(self.gate.note(self.act.name(), Some(self.task), &line)?))
+        task.save(|| {
+            self.gate.note(self.act.name(), Some(self.task), &line)?;
+            Ok(self.gate.flush()?)
+        })
     }
 
     fn check(&self) -> Result<()> {

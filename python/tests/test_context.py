@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -195,3 +196,15 @@ def test_a_hosts_gate_learns_of_the_command_lines_import_from_its_doctor(fixture
     assert not ticket.allows("tool", "search_graph")
     assert gate.decide("sam", "task_work", work_item="T").code == "work_item_blocked"
     assert gate.decide("ada", "context_import", work_item="T")
+
+
+def test_commands_take_turns_and_leave_their_imports_in_the_record(record):
+    record("--receipt-id r1")
+    command = [sys.executable, "-m", "workticket", "context", "brief", "--task", "T"]
+    env = {**os.environ, "PYTHONPATH": str(Path(wt.__file__).parents[1])}
+    briefs = [subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) for _ in range(3)]
+    assert [brief.wait() for brief in briefs] == [0, 0, 0]
+
+    notes = list(wt.StoreReader(".workticket/context/record").events(events=["note"]))
+    assert [note["name"] for note in notes].count("context.brief") == 3
+    assert any(sha256("receipt.json") in note["detail"] for note in notes)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import json
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workticket import Gate, StoreError
 from workticket.cli import FAILED, OK, Subparsers, printable
 
 if TYPE_CHECKING:
     from workticket.context import Context
 
 _PROFILES = ("receipt-only", "codebase-memory-git-v1")
+_WAIT_SECONDS = 120
 _SHOWN = 10  # findings of one code, without --json
 
 
@@ -178,23 +183,36 @@ def _acting_as(
     role: str | None, args: argparse.Namespace, *, create: bool = False
 ) -> Iterator[Context]:
     """Open the tasks on a gate of this process's own, with a ticket in ``role`` current."""
-    import os
-
-    from workticket import Gate
     from workticket.context import Context, policy
 
-    # A mistyped directory must not pass the doctor for having no tasks.
-    if not (create or os.path.isdir(args.dir)):
-        raise ValueError(f"{args.dir} is no directory; give --dir, or open a task first")
-    with Gate(policy()) as gate:
+    directory = Path(args.dir)
+    if create:
+        # Made this way rather than by the store, the directory is private and git ignores it.
+        Context(Gate(policy()), directory, check=False)
+    elif not any(directory.glob("task-*")):
+        # A mistyped directory must not pass the doctor for having no tasks.
+        raise ValueError(f"{directory} has no tasks; give --dir, or open a task first")
+    with _own_gate(policy(), directory / "record") as gate:
         # This gate admits nothing else, and each call examines its own task.
-        context = Context(gate, args.dir, check=False)
+        context = Context(gate, directory, check=False)
         if role is None:
             yield context
             return
         gate.enroll(role, rank="crew", grants=[role])
         with gate.admit(role, "task_work", parent=None, work_item=args.task):
             yield context
+
+
+def _own_gate(policy: dict[str, Any], store: Path) -> Gate:
+    """A store has one owner, so commands on one directory take turns."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        try:
+            return Gate(policy, store=store)
+        except StoreError as error:
+            if error.kind != "in_use" or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 def _report(report: dict[str, Any]) -> Iterator[str]:
@@ -221,7 +239,5 @@ def _findings(findings: list[dict[str, str]]) -> Iterator[str]:
 
 
 def _show(args: argparse.Namespace, result: object, lines: Iterable[str]) -> int:
-    import json
-
     print(json.dumps(result, indent=2) if args.json else "\n".join(map(printable, lines)))
     return OK
