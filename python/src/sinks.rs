@@ -185,6 +185,12 @@ impl Ticket {
         self.inner.would_allow(&effect(sink, name, OMITTED)?).or_raise(sink.py())
     }
 
+    /// Like `check`, but a class with a `*` at the sink does not count.
+    fn _check_named(&self, sink: &Bound<PyAny>, name: Arg) -> PyResult<()> {
+        let effect = effect(sink, name, OMITTED)?;
+        self.inner.gate().raw().check_named(self.inner.raw(), &effect).or_refuse(sink.py(), &effect)
+    }
+
     /// Check the ticket, then set `amounts` aside for one call.
     #[pyo3(signature = (sink, amounts, name=OMITTED))]
     fn hold(this: &Bound<Self>, sink: &Bound<PyAny>, amounts: Arg, name: Arg) -> PyResult<Hold> {

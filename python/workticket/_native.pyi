@@ -208,6 +208,7 @@ class Ticket:
     @property
     def would_deny(self) -> Denial | None:
         """The denial that shadow mode spared it, which here is truthy."""
+    def _check_named(self, sink: _Sink, name: str) -> None: ...
     def _on_room(self, callback: Callable[[], object]) -> None: ...
 
 @final

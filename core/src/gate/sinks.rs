@@ -44,6 +44,21 @@ impl<S: Storage> Gate<S> {
         self.verdict(ticket, effect, now).or_else(|code| self.refuse(ticket, effect, code))
     }
 
+    /// Like [`check`](Self::check), but a class with a `*` at the sink does not count. It is for
+    /// an effect whose consequences no sink will see, which a policy must opt into by name.
+    pub fn check_named(&mut self, ticket: Ticket, effect: &Effect, now: Now) -> Result<(), Code> {
+        self.advance(now);
+        let opening = |name| self.policy.patterns.classes(effect.sink, name).0;
+        let naming = opening(effect.name) & !opening(None);
+        let verdict = self.authorize(Some(ticket), effect).and_then(|id| match id {
+            Some(id) if self.tickets.slots[id].classes().0 & naming == 0 => {
+                Err(Code::TicketOutOfScope)
+            }
+            _ => Ok(()),
+        });
+        verdict.or_else(|code| self.refuse(Some(ticket), effect, code))
+    }
+
     /// What [`check`](Self::check) would say at an enforcing sink. It records nothing.
     pub fn verdict(
         &mut self,

@@ -147,6 +147,16 @@ impl Raw<'_> {
         })
     }
 
+    /// Like [`check`](Self::check), but a class with a `*` at the sink does not count.
+    pub fn check_named(self, ticket: Ticket, effect: &Effect) -> Result<(), Error> {
+        with_ascii_host(effect, |effect| {
+            self.0.write(|state, now| {
+                let ticket = state.recall(ticket);
+                state.core.check_named(ticket, effect, now).map_err(Error::Refused)
+            })
+        })
+    }
+
     /// The code that an enforcing sink would refuse with, if any. It records nothing.
     pub fn verdict(self, ticket: Option<Ticket>, effect: &Effect) -> Result<Option<Code>, Error> {
         with_ascii_host(effect, |effect| {

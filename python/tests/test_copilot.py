@@ -1,0 +1,161 @@
+import typing
+
+import pytest
+from copilot import PermissionNoResult, PermissionRequest
+from copilot.rpc import PermissionDecisionReject
+from copilot.session_events import PermissionRequestRead
+from harnesses import ask_copilot, copilot_runtime, run_example
+
+import workticket as wt
+from workticket.copilot import permission_handler
+
+READ = {"kind": "read", "intention": "", "path": "notes.txt"}
+MEMORY = {"kind": "memory", "fact": "tabs"}
+HOOK = {"kind": "hook", "toolName": "read_file"}
+
+
+def write(name, **more):
+    fields = {"canOfferSessionApproval": False, "diff": "", "intention": ""}
+    return {"kind": "write", "fileName": name, **fields, **more}
+
+
+def shell(*identifiers, **more):
+    return {
+        "kind": "shell",
+        "canOfferSessionApproval": False,
+        "commands": [{"identifier": name, "readOnly": False} for name in identifiers],
+        "fullCommandText": "; ".join(identifiers),
+        "hasWriteFileRedirection": False,
+        "intention": "",
+        "possiblePaths": [],
+        "possibleUrls": [],
+    } | more
+
+
+def url(address):
+    return {"kind": "url", "intention": "", "url": address}
+
+
+def mcp(name):
+    return {
+        "kind": "mcp",
+        "readOnly": True,
+        "serverName": "docs",
+        "toolName": name,
+        "toolTitle": "",
+    }
+
+
+def custom(name):
+    return {"kind": "custom-tool", "toolDescription": "", "toolName": name}
+
+
+@pytest.fixture
+def gate(tmp_path):
+    classes = {
+        "build": {
+            "tool": ["read_*", "write_file", "run_command"],
+            "store": [f"{tmp_path.resolve().as_posix()}/*", "memory"],
+            "spawn": ["git"],
+            "egress": ["ok.example"],
+        },
+        "anything": {sink: ["*"] for sink in ["tool", "store", "spawn", "egress"]},
+        "hooks": {"tool": ["copilot:hook"]},
+    }
+    policy = {
+        "ranks": ["crew"],
+        "units": {"calls": {"closes": ["tool"], "each": 1}},
+        "classes": classes,
+        "rank": {"crew": {"grants": list(classes)}},
+        "kind": {"build": {}},
+    }
+    with wt.Gate(policy) as gate:
+        gate.enroll("visitor", rank="crew")
+        yield gate
+
+
+@pytest.fixture
+def approved(gate, tmp_path):
+    async def approved(scope, *requests, **asking):
+        ticket = gate.admit("visitor", "build", scope=scope, **asking)
+        handler = permission_handler(ticket, working_directory=tmp_path)
+        answers = await ask_copilot(handler, *requests)
+        assert {answer["kind"] for answer in answers} <= {"approve-once", "reject"}
+        return [answer["kind"] == "approve-once" for answer in answers]
+
+    return approved
+
+
+async def test_each_kind_goes_to_its_sink(approved):
+    requests = [READ, write("a/b.py"), shell("git", "git status"), url("https://OK.example:8/a")]
+    requests += [mcp("read_page"), mcp("docs-read_page"), custom("read_page"), MEMORY]
+    assert all(await approved(["build"], *requests))
+    assert not any(await approved([], *requests))
+
+
+async def test_what_is_out_of_scope_is_rejected(approved, tmp_path):
+    requests = [
+        write("../outside.py"),
+        write("link", resolvedPath=str(tmp_path.parent / "outside.py")),
+        shell("git", "rm"),
+        shell("git status && rm -r ."),
+        shell("git $(rm)"),
+        shell("git\nrm"),
+        shell("./git"),
+        shell(),
+        shell("git", commandSegments=[{"identifier": "rm", "fullCommandText": "rm"}]),
+        shell("git", possibleUrls=[{"url": "https://bad.example/"}]),
+        shell("git", hasWriteFileRedirection=True, possiblePaths=["inside.txt"]),
+        url("https://ok.example@bad.example/"),
+        url("https://bad.example\\@ok.example/"),
+        url("https://ok.example\\@bad.example/"),
+        mcp("delete_page"),
+        custom("delete_page"),
+    ]
+    assert not any(await approved(["build"], *requests))
+    assert all(await approved(["anything"], *requests))
+    assert not any(await approved(["anything"], url("file:///notes"), url("https://[oops")))
+
+
+async def test_other_kinds_and_sandbox_escapes_are_rejected_unless_named(approved):
+    others = [
+        HOOK,
+        {"kind": "extension-management", "operation": "install"},
+        {"kind": "extension-permission-access", "capabilities": [], "extensionName": "x"},
+        {"kind": "extension-env-access", "environmentVariables": [], "extensionName": "x"},
+        {"kind": "workflow", "approvalKey": "", "canPersistApproval": False, "description": ""}
+        | {"name": "", "operation": "run", "phases": []},
+    ]
+    kinds = {kind.kind for kind in typing.get_args(PermissionRequest)}
+    mapped = {"read", "write", "shell", "url", "mcp", "custom-tool", "memory"}
+    assert kinds - mapped >= {request["kind"] for request in others} and kinds >= mapped
+    assert not any(await approved(["anything"], *others, READ | {"requestSandboxBypass": True}))
+    assert await approved(["hooks"], *others) == [True, False, False, False, False]
+
+
+async def test_a_cap_counts_tool_calls(approved):
+    assert await approved(["build"], READ, READ, READ, cap={"calls": 2}) == [True, True, False]
+
+
+def test_a_stop_and_a_strange_request_are_rejected(gate):
+    handler = permission_handler(gate.admit("visitor", "build"))
+    for strange in [None, READ, object()]:
+        assert "copilot:unknown" in handler(strange, {}).feedback
+    gate.stop("visitor")
+    assert handler(PermissionRequestRead.from_dict(READ), {}).feedback.startswith("ticket_revoked")
+
+
+def test_a_person_or_the_hosts_handler_has_the_last_word(gate):
+    ticket = gate.admit("visitor", "build")
+    managed = PermissionRequestRead.from_dict(READ | {"managedApprovalRequired": True})
+    assert isinstance(permission_handler(ticket)(managed, {}), PermissionNoResult)
+    handler = permission_handler(ticket, then=lambda read, _: PermissionDecisionReject(read.path))
+    assert handler(managed, {}).feedback == "notes.txt"
+
+
+async def test_the_example():
+    requests = [write("README.md"), shell("git diff"), shell("curl"), write("../README.md")]
+    async with copilot_runtime(*requests) as (address, answers):
+        printed = await run_example("copilot_builder.py", address)
+    assert [answer["kind"] for answer in answers] == ["approve-once"] * 2 + ["reject"] * 2
+    assert [line.split()[:2] for line in printed] == [["refused:", "spawn"], ["refused:", "store"]]
