@@ -46,7 +46,9 @@ class Patches:
             return await chosen()(*args, **kwargs)
 
         wrapper = call_async if inspect.iscoroutinefunction(original) else call
-        replacement = functools.wraps(original)(wrapper)
+        replacement: Any = functools.wraps(original)(wrapper)
+        if isinstance(static := vars(owner).get(name), staticmethod):
+            original, replacement = static, staticmethod(replacement)
         self._all.append(_Patch(owner, name, original, replacement, name not in vars(owner)))
 
     def apply(self) -> None:

@@ -1,0 +1,114 @@
+import sys
+import types
+
+import pytest
+
+from workticket import probos
+from workticket.probos.__main__ import main
+
+from . import small_host
+from .hosts import find
+
+
+@pytest.fixture
+def overlay(small, monkeypatch):
+    """Newer ProbOS's pre-intent hooks. This one notes each intent, and denies one by its text."""
+    module = types.ModuleType("probos.extensions.overlay")
+    module.seen = []
+
+    def evaluate(intent):
+        module.seen.append(intent.id)
+        return intent.params.get("text") != "forbidden", ""
+
+    module.evaluate_pre_intent_authorization = evaluate
+    monkeypatch.setitem(sys.modules, "probos.extensions", types.ModuleType("probos.extensions"))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    return module
+
+
+def test_it_lists_what_it_wraps_and_detaching_restores_it(host):
+    bus, shell = find("mesh.intent.IntentBus"), find("agents.shell_command.ShellCommandAgent")
+    before = dict(vars(bus)), dict(vars(shell))
+    probos.attach(mode="enforce")
+    listing = probos.attached()
+    assert "probos.agents.shell_command.ShellCommandAgent.handle_intent" in listing.seams
+    assert "probos.agents.shell_command.ShellCommandAgent._run_command" in listing.sinks
+    assert not listing.missing
+    with pytest.raises(probos.AttachError, match="already"):
+        probos.attach(mode="enforce")
+    probos.detach()
+    assert (dict(vars(bus)), dict(vars(shell))) == before
+
+
+async def test_a_missing_sink_forbids_enforcement(small, monkeypatch, caplog):
+    monkeypatch.delattr(small_host.HttpFetchAgent, "_fetch_url")
+    before = dict(vars(small_host.ShellCommandAgent))
+    with pytest.raises(probos.AttachError, match=r"HttpFetchAgent\._fetch_url"):
+        probos.attach(mode="enforce")
+    assert dict(vars(small_host.ShellCommandAgent)) == before
+
+    gate = probos.attach(mode="shadow")
+    assert probos.attached().missing == {"probos.agents.http_fetch.HttpFetchAgent._fetch_url"}
+    assert "_fetch_url is not attached" in caplog.text
+    gate.set_mode("enforce", only=["egress"])
+    with pytest.raises(probos.AttachError, match="shadow mode only"):
+        await find("runtime.ProbOSRuntime")(None, False).start()
+
+
+def test_a_policy_that_does_not_fit_is_named(small, policy):
+    del policy["system"]["captain"], policy["kind"]["crew_verify"]
+    with pytest.raises(probos.AttachError, match=r"(?s)system:captain.*crew_verify"):
+        probos.attach(mode="shadow", policy=policy)
+
+
+def test_without_probos_it_says_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "probos", None)
+    with pytest.raises(probos.AttachError, match="cannot import ProbOS"):
+        probos.attach(mode="shadow")
+
+
+def test_the_launcher_hands_the_other_arguments_on(small, monkeypatch):
+    def probos_main():
+        seen.append((sys.argv[1:], bool(probos.attached().sinks)))
+
+    seen = []
+    monkeypatch.setattr(find("__main__"), "main", probos_main, raising=False)
+    monkeypatch.setattr(sys, "argv", ["", "--mode", "shadow", "serve", "--port", "1"])
+    main()
+    assert seen == [(["serve", "--port", "1"], True)]
+
+
+async def test_a_gate_hook_runs_once_a_turn(host):
+    async with host.boot():
+        kinds = []
+        host.gate.add_hook(lambda request: kinds.append((request.principal, request.kind)) or True)
+        await host.dm(host.counselor)
+        assert kinds.count((host.counselor.id, "direct_message")) == 1
+
+
+@pytest.mark.parametrize("nats", [False, True])
+async def test_pre_intent_hooks_run_once_an_intent(small, overlay, nats):
+    async with small.boot(nats=nats):
+        asked_by_the_bus = small.intent("direct_message", small.counselor)
+        overlay.evaluate_pre_intent_authorization(asked_by_the_bus)
+        assert (await small.runtime.intent_bus.send(asked_by_the_bus)).success
+        to_everyone = small.intent("write_file")
+        assert len(await small.runtime.intent_bus.broadcast(to_everyone)) == 3
+        assert overlay.seen == [asked_by_the_bus.id, to_everyone.id]
+        assert (await small.dm(small.counselor, "forbidden")).error.startswith("hook_denied")
+
+
+async def test_shadow_mode_runs_no_pre_intent_hook(small, overlay):
+    async with small.boot("shadow"):
+        assert (await small.dm(small.counselor, "forbidden")).success
+        assert overlay.seen == []
+
+
+async def test_shadow_mode_blocks_nothing_when_the_gate_is_full(small):
+    async with small.boot("shadow", nats=True, max_tickets=1):
+        with small.gate.admit("system:captain", "turn"):
+            command = {"command": small.echo("hi")}
+            done = await small.runtime.submit_intent_with_consensus("run_command", command)
+            assert [each.verified for each in done["verifications"]] == [True] * 6
+            chief = await small.recruit("chief", lambda: small.dm(small.counselor))
+            assert (await small.dm(chief)).result.success

@@ -1,0 +1,136 @@
+"""Puts the parts together, and takes them apart again."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging
+import os
+from typing import TYPE_CHECKING, Any
+
+from workticket._intercept import Interception, intercept
+from workticket._native import Gate
+from workticket.lifecycle import Key, Lifecycle
+from workticket.probos._crew import Crew
+from workticket.probos._hooks import Hooks
+from workticket.probos._mail import Mail
+from workticket.probos._seams import Seams
+from workticket.probos._ship import Ship
+from workticket.probos._sinks import Sinks
+from workticket.probos._trust import Trust
+from workticket.probos._wiring import Attached, Wiring
+from workticket.probos._work import SYSTEM_ORIGINS
+
+if TYPE_CHECKING:
+    from workticket._native import _Mode, _Policy
+
+_LOGGER = logging.getLogger("workticket")
+_KINDS = (
+    "agent_work",
+    "consultation",
+    "crew_verify",
+    "direct_message",
+    "intent",
+    "proactive_cycle",
+    "qualification_run",
+    "system_work",
+    "turn",
+    "ward_room_notice",
+)
+
+_standing: list[tuple[Lifecycle, Wiring]] = []
+
+
+class AttachError(RuntimeError):
+    """This ProbOS, or this policy, lacks something that the attachment needs."""
+
+    __module__ = "workticket.probos"
+
+
+def attach(
+    *,
+    mode: _Mode,
+    store: str | os.PathLike[str] | None = None,
+    policy: _Policy | None = None,
+    **options: Any,
+) -> Gate:
+    """Wrap the importable ProbOS, and return the gate. The arguments are ``Gate``'s."""
+    if _standing:
+        raise AttachError("ProbOS is attached already; detach() first")
+    try:
+        importlib.import_module("probos")
+    except ImportError as error:
+        raise AttachError(f"cannot import ProbOS ({error}); install it beside this") from error
+
+    parts, wiring = Lifecycle(), Wiring()
+    parts.add(Gate, lambda: _fit(Gate(policy, mode=mode, store=store, **options)), stop=Gate.close)
+    parts.add(Wiring, lambda: wiring, stop=Wiring.undo)
+    parts.add(Crew, Crew, requires=[Gate, Wiring])
+    parts.add(Mail, Mail, requires=[Gate, Wiring])
+    parts.add(Hooks, Hooks, requires=[Gate, Wiring])
+    parts.add(Sinks, Sinks, requires=[Gate, Wiring])
+    parts.add(Seams, Seams, requires=[Gate, Wiring, Crew, Mail])
+    parts.add(Ship, _ship, requires=[Gate, Wiring, Crew, Sinks])
+    trust = functools.partial(Trust, has_store=store is not None)
+    parts.add(Trust, trust, requires=[Gate, Wiring, Crew], stop=Trust.close)
+    parts.add(Key[None]("wrappers"), _apply, requires=[Gate, Wiring])
+    spawns = functools.partial(intercept, only=["spawn"])
+    parts.add(Interception, spawns, requires=[Gate], stop=Interception.remove)
+    gates: list[Gate] = []
+    parts.when([Gate], gates.append)
+    parts.start()
+    _standing.append((parts, wiring))
+    return gates[0]
+
+
+def attached() -> Attached:
+    """What is wrapped now. A class of agent is added when ProbOS first makes one."""
+    if not _standing:
+        raise AttachError("ProbOS is not attached")
+    return _standing[0][1].listing()
+
+
+def detach() -> None:
+    """Put ProbOS back as it was, and close the gate. Call it once the runtime has stopped."""
+    if _standing:
+        _standing.pop()[0].stop()
+
+
+def _ship(gate: Gate, wiring: Wiring, crew: Crew, sinks: Sinks) -> Ship:
+    def before_boot(runtime: Any) -> None:
+        _require_complete(gate, wiring)  # the mode may have changed since
+        sinks.cover(runtime)
+
+    return Ship(gate, wiring, crew, before_boot)
+
+
+def _apply(gate: Gate, wiring: Wiring) -> None:
+    _require_complete(gate, wiring)
+    wiring.apply()
+    listing = wiring.listing()
+    summary = f"attached {len(listing.seams)} seams and {len(listing.sinks)} sinks"
+    gate.note("probos", f"{summary}; {len(listing.missing)} missing")
+    _LOGGER.info("%s: %s", summary, ", ".join(sorted(listing.seams | listing.sinks)))
+    for name, reason in wiring.missing.items():
+        _LOGGER.warning("%s is not attached: %s", name, reason)
+
+
+def _require_complete(gate: Gate, wiring: Wiring) -> None:
+    if wiring.missing and gate.mode != "shadow":
+        lines = "".join(f"\n  {name}: {reason}" for name, reason in wiring.missing.items())
+        raise AttachError(f"this ProbOS can be attached in shadow mode only. It lacks:{lines}")
+
+
+def _fit(gate: Gate) -> Gate:
+    """Fail now, and not in some agent's turn, if the policy lacks a name that is used here."""
+    lacking = [name for name in SYSTEM_ORIGINS if gate.resolve(name) is None]
+    for kind in _KINDS:
+        try:
+            gate.explain("", kind, parent=None, facts=["mentioned", "same_department"])
+        except ValueError as error:
+            lacking.append(str(error))
+    if lacking:
+        gate.close()
+        lines = "".join(f"\n  {each}" for each in dict.fromkeys(lacking))
+        raise AttachError(f"the policy does not fit ProbOS; start from the default one:{lines}")
+    return gate

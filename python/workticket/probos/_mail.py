@@ -1,0 +1,125 @@
+"""Carries who sent an intent, and under which ticket, across agent queues and NATS."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from workticket._errors import Refused
+from workticket._native import Gate, Ticket, current
+from workticket.probos._wiring import Original, Wiring, Wrappers
+from workticket.probos._work import WORK, delegator, own_work
+
+if TYPE_CHECKING:
+    from workticket._native import _Origin
+
+_FIELD = "workticket"
+_LONGEST_IN_TRANSIT = 300.0  # seconds; ProbOS's dispatch stream drops a message then
+
+SAME_DEPARTMENT: ContextVar[frozenset[str]] = ContextVar(
+    "workticket.probos.same_department", default=frozenset()
+)
+"""The agents for whom the Ward Room post being routed is their own department's."""
+
+
+@dataclass
+class Envelope:
+    origin: _Origin
+    same_department: bool = False
+    parent: Ticket | None = None
+    refusal: Refused | None = None
+    """Why the sender's ticket did not arrive."""
+    let_go: Callable[[], object] = lambda: None
+    """Lets the sender's ticket close."""
+
+
+def from_here(target: object) -> Envelope:
+    """The envelope of what the running code sends. It keeps the sender's ticket open."""
+    work, parent = own_work(), delegator()
+    origin: _Origin = "agent" if parent else work.origin if work else "system"
+    envelope = Envelope(origin, target in SAME_DEPARTMENT.get(), parent)
+    if work and parent:
+        envelope.let_go = work.keep()
+    return envelope
+
+
+class Mail:
+    def __init__(self, gate: Gate, wiring: Wiring) -> None:
+        self._gate = gate
+        self._intent_class = wiring.find("probos.types.IntentMessage") or ()
+        # By id(), since an intent cannot be hashed, and its attributes are shown to the agent.
+        self._waiting: dict[int, Envelope] = {}
+        self._in_transit: dict[str, Callable[[], object]] = {}  # by seal
+        wrappers: Wrappers = {
+            "probos.cognitive.queue.AgentCognitiveQueue.enqueue": self._enqueue,
+            "probos.mesh.intent.IntentBus._serialize_intent": self._serialize,
+            "probos.mesh.intent.IntentBus._deserialize_intent": self._deserialize,
+        }
+        wiring.wrap_all("support", wrappers)
+
+    def open(self, intent: Any) -> Envelope:
+        """The envelope that an intent came in. Whoever takes it must call its ``let_go``."""
+        return self._waiting.pop(id(intent), None) or from_here(intent.target_agent_id)
+
+    def _enqueue(
+        self, original: Original, queue: Any, intent: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if isinstance(intent, self._intent_class) and id(intent) not in self._waiting:
+            envelope = from_here(intent.target_agent_id)
+            self._file(intent, envelope)
+            weakref.finalize(intent, envelope.let_go)  # a full queue sheds without a word
+        return original(queue, intent, *args, **kwargs)
+
+    def _file(self, intent: Any, envelope: Envelope) -> None:
+        self._waiting[id(intent)] = envelope
+        weakref.finalize(intent, self._waiting.pop, id(intent), None)
+
+    def _serialize(self, original: Original, intent: Any) -> Any:
+        data = original(intent)
+        if WORK.get() is None and current() is None:
+            return data
+        envelope = from_here(intent.target_agent_id)
+        wire: dict[str, object] = {
+            "origin": envelope.origin,
+            "same_department": envelope.same_department,
+        }
+        if envelope.parent:
+            try:
+                wire["parent"] = seal = envelope.parent.seal(audience=_audience(intent))
+            except Refused as refusal:
+                wire["refused"] = refusal.code
+                envelope.let_go()
+            else:
+                self._arrived(seal)
+                self._in_transit[seal] = envelope.let_go
+                with contextlib.suppress(RuntimeError):  # with no loop, nothing is sent
+                    asyncio.get_running_loop().call_later(_LONGEST_IN_TRANSIT, self._arrived, seal)
+        return {**data, _FIELD: wire}
+
+    def _deserialize(self, original: Original, data: Any) -> Any:
+        intent = original(data)
+        if wire := data.get(_FIELD):
+            envelope = Envelope(wire["origin"], wire["same_department"] is True)
+            if code := wire.get("refused"):
+                envelope.refusal = Refused(code)
+            elif seal := wire.get("parent"):
+                envelope.let_go = lambda: self._arrived(seal)
+                try:
+                    envelope.parent = self._gate.unseal(seal, audience=_audience(intent))
+                except Refused as refusal:
+                    envelope.refusal = Refused(refusal.code)
+            self._file(intent, envelope)
+        return intent
+
+    def _arrived(self, seal: str) -> None:
+        if let_go := self._in_transit.pop(seal, None):
+            let_go()
+
+
+def _audience(intent: Any) -> str:
+    return f"{intent.target_agent_id} {intent.id}"
