@@ -5,10 +5,11 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use workticket_host::{Answer, Enrollment, Limit, Mode, ModeStatus, Restriction};
 
-use crate::convert::{Arg, ByUnit, Names, OMITTED, by_unit, plain, unknown};
+use crate::convert::{Arg, OMITTED, by_unit, plain, unknown};
 use crate::errors::OrRaise;
 use crate::flight;
 use crate::gate::{Gate, is_enforcing};
+use crate::lists::{ByUnit, Names};
 use crate::policy;
 use crate::ticket::Ticket;
 
@@ -90,16 +91,13 @@ impl Gate {
         clearance: Arg,
         account: Arg,
     ) -> PyResult<()> {
-        let (aliases, grants) =
-            (Names::from_arg(aliases, "aliases")?, Names::from_arg(grants, "grants")?);
-        let aliases = aliases.as_ref().map(Names::texts).transpose()?;
-        let grants = grants.as_ref().map(Names::texts).transpose()?;
+        let (mut other_names, mut classes) = (Names::new(), Names::new());
         let change = Enrollment {
             rank: rank.name("rank")?,
             state: state.name("state")?,
             callsign: callsign.name("callsign")?,
-            aliases: aliases.as_deref(),
-            grants: grants.as_deref(),
+            aliases: other_names.read(aliases, "aliases")?,
+            grants: classes.read(grants, "grants")?,
             clearance: clearance.name("clearance")?,
             account: account.name("account")?,
         };
@@ -148,9 +146,8 @@ impl Gate {
     #[pyo3(signature = (mode, only=OMITTED))]
     fn set_mode(&self, py: Python, mode: &str, only: Arg) -> PyResult<()> {
         let enforced = is_enforcing(mode)?;
-        let part = match Names::from_arg(only, "only")? {
+        let part = match Names::new().read(only, "only")? {
             Some(names) => names
-                .texts()?
                 .iter()
                 .try_fold(Mode::SHADOW, |part, name| part_named(name).map(|one| part.with(one)))?,
             None => Mode::ENFORCE,
@@ -188,9 +185,9 @@ impl Gate {
 
     /// Raise one account's limit until its window ends.
     fn top_up(&self, py: Python, account: &str, amounts: Arg) -> PyResult<()> {
-        let amounts = ByUnit::new(amounts, "amounts")?;
-        let amounts = amounts.pairs()?;
-        py.detach(|| self.inner.top_up(account, &amounts)).or_raise(py)
+        let mut units = ByUnit::new();
+        let amounts = units.read(amounts, "amounts")?;
+        py.detach(|| self.inner.top_up(account, amounts)).or_raise(py)
     }
 
     /// The requests that wait for approval, oldest first.
@@ -218,11 +215,11 @@ impl Gate {
         withhold: Arg,
         only_kinds: Arg,
     ) -> PyResult<()> {
-        let withhold = Names::from_arg(withhold, "withhold")?.unwrap_or_default();
-        let only_kinds = Names::from_arg(only_kinds.or_none(), "only_kinds")?;
-        let (withhold, only_kinds) =
-            (withhold.texts()?, only_kinds.as_ref().map(Names::texts).transpose()?);
-        let restriction = Restriction { withhold: &withhold, only_kinds: only_kinds.as_deref() };
+        let (mut classes, mut kinds) = (Names::new(), Names::new());
+        let restriction = Restriction {
+            withhold: classes.read(withhold, "withhold")?.unwrap_or_default(),
+            only_kinds: kinds.read(only_kinds.or_none(), "only_kinds")?,
+        };
         py.detach(|| self.inner.restrict(work_item, &restriction)).or_raise(py)
     }
 

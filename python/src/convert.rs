@@ -3,12 +3,13 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyDict, PyInt, PyList, PyMapping, PyString};
+use pyo3::types::{PyBool, PyDict, PyString};
 use smallvec::SmallVec;
-use workticket_host::{Limit, Sink, nearest};
+use workticket_host::{Sink, nearest};
 
 pub(crate) type Few<T> = SmallVec<[T; 4]>;
 
@@ -29,24 +30,49 @@ impl<'a, 'py> FromPyObject<'a, 'py> for Arg<'a, 'py> {
 
 impl<'a, 'py> Arg<'a, 'py> {
     /// A name, for which `None` is a bug: a missing value must not pass for "any" or "all".
-    #[inline]
+    #[inline(always)]
     pub(crate) fn name(self, what: &str) -> PyResult<Option<&'a str>> {
         self.0.map(|value| text(value, what)).transpose()
     }
 
     /// For arguments where `None` means omitted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn or_none(self) -> Self {
         Self(self.0.filter(|value| !value.is_none()))
     }
 }
 
-#[inline]
+/// The text of a string; `None` for any other object, and for a string that has no UTF-8.
+#[inline(always)]
+#[expect(
+    unsafe_code,
+    reason = "CPython checks the type itself, which spares the safe way's extra call"
+)]
+pub(crate) fn utf8<'a>(value: Borrowed<'a, '_, PyAny>) -> Option<&'a str> {
+    let mut length = 0;
+    // SAFETY: `value` is a live object. The result is null, or valid UTF-8 of that length which
+    // lives as long as `value`.
+    unsafe {
+        let start = ffi::PyUnicode_AsUTF8AndSize(value.as_ptr(), &mut length);
+        if start.is_null() {
+            ffi::PyErr_Clear();
+            return None;
+        }
+        Some(str::from_utf8_unchecked(std::slice::from_raw_parts(start.cast(), length as usize)))
+    }
+}
+
+#[inline(always)]
 pub(crate) fn text<'a>(value: Borrowed<'a, '_, PyAny>, what: &str) -> PyResult<&'a str> {
-    value.extract::<&str>().map_err(|error| match value.is_instance_of::<PyString>() {
-        true => error,
-        false => wrong_type(&value, what, "a str"),
-    })
+    utf8(value).ok_or_else(|| not_text(&value, what))
+}
+
+#[cold]
+fn not_text(value: &Bound<PyAny>, what: &str) -> PyErr {
+    match value.extract::<&str>() {
+        Err(error) if value.is_instance_of::<PyString>() => error,
+        _ => wrong_type(value, what, "a str"),
+    }
 }
 
 #[cold]
@@ -69,7 +95,7 @@ pub(crate) fn unknown<'a>(
     PyValueError::new_err(format!("unknown {what} {word:?}; {}", nearest(word, valid)))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn sink(value: Borrowed<PyAny>) -> PyResult<Sink> {
     let word = text(value, "sink")?;
     Sink::from_name(word)
@@ -83,105 +109,6 @@ pub(crate) fn duration(value: &Bound<PyAny>, what: &str) -> PyResult<Duration> {
             Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
         }
         seconds => Err(PyValueError::new_err(format!("{what} cannot be {seconds} seconds"))),
-    }
-}
-
-/// A list of names. It holds the objects, so that their text can be borrowed.
-#[derive(Default)]
-pub(crate) struct Names<'py>(Few<Bound<'py, PyAny>>);
-
-impl<'py> Names<'py> {
-    pub(crate) fn new(value: &Bound<'py, PyAny>, what: &str) -> PyResult<Self> {
-        if let Ok(list) = value.cast_exact::<PyList>() {
-            return Ok(Self(list.iter().collect()));
-        }
-        // A string would iterate as its letters, and a dict as its keys whatever their values.
-        let is_list = !value.is_instance_of::<PyString>() && !value.is_instance_of::<PyDict>();
-        let items = value.try_iter().ok().filter(|_| is_list);
-        items
-            .ok_or_else(|| wrong_type(value, what, "a list of names"))?
-            .collect::<PyResult<_>>()
-            .map(Self)
-    }
-
-    #[inline]
-    pub(crate) fn from_arg(arg: Arg<'_, 'py>, what: &str) -> PyResult<Option<Self>> {
-        arg.0.map(|value| Self::new(&value, what)).transpose()
-    }
-
-    pub(crate) fn texts(&self) -> PyResult<Few<&str>> {
-        self.0.iter().map(|name| text(name.as_borrowed(), "each name in a list")).collect()
-    }
-}
-
-/// An amount or a limit for each of some units.
-pub(crate) struct ByUnit<'py, T>(Few<(Bound<'py, PyAny>, T)>);
-
-pub(crate) trait Quantity: Copy {
-    fn from_python(value: &Bound<PyAny>) -> PyResult<Self>;
-}
-
-impl Quantity for u64 {
-    #[inline]
-    fn from_python(value: &Bound<PyAny>) -> PyResult<Self> {
-        if !value.is_exact_instance_of::<PyInt>()
-            && (value.is_instance_of::<PyBool>() || !value.hasattr("__index__")?)
-        {
-            return Err(wrong_type(value, "an amount", "an int"));
-        }
-        value
-            .extract()
-            .map_err(|_| PyOverflowError::new_err("an amount must be from 0 to 2**64 - 1"))
-    }
-}
-
-impl Quantity for Limit {
-    #[inline]
-    fn from_python(value: &Bound<PyAny>) -> PyResult<Self> {
-        if value.is_none() { Ok(Self::UNLIMITED) } else { u64::from_python(value).map(Self::of) }
-    }
-}
-
-impl<'py, T: Quantity> ByUnit<'py, T> {
-    #[inline]
-    pub(crate) fn new(arg: Arg<'_, 'py>, what: &str) -> PyResult<Self> {
-        let mut pairs = Few::new();
-        let Some(value) = arg.0 else { return Ok(Self(pairs)) };
-        match value.cast_exact::<PyDict>() {
-            // Fetching no more than there are spares a last call that finds nothing.
-            Ok(dict) => {
-                for (unit, amount) in dict.iter().take(dict.len()) {
-                    pairs.push((unit, T::from_python(&amount)?));
-                }
-            }
-            Err(_) => Self::from_mapping(&value, what, &mut pairs)?,
-        }
-        Ok(Self(pairs))
-    }
-
-    #[cold]
-    fn from_mapping(
-        value: &Bound<'py, PyAny>,
-        what: &str,
-        pairs: &mut Few<(Bound<'py, PyAny>, T)>,
-    ) -> PyResult<()> {
-        let mapping = value
-            .cast::<PyMapping>()
-            .map_err(|_| wrong_type(value, what, "a dict of amounts by unit"))?;
-        for item in mapping.items()? {
-            let (unit, amount) = item.extract()?;
-            pairs.push((unit, T::from_python(&amount)?));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn pairs(&self) -> PyResult<Few<(&str, T)>> {
-        let mut pairs = Few::new();
-        for (unit, amount) in &self.0 {
-            pairs.push((text(unit.as_borrowed(), "a unit")?, *amount));
-        }
-        Ok(pairs)
     }
 }
 

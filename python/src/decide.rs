@@ -5,10 +5,11 @@ use pyo3::types::{IntoPyDict, PyDict};
 use workticket_host as host;
 use workticket_host::{Check, Code, Decision, Observed, Origin, RawTicket, Request};
 
-use crate::convert::{Arg, ByUnit, Names, OMITTED, duration, text, unknown};
+use crate::convert::{Arg, OMITTED, duration, text, unknown};
 use crate::current::current;
 use crate::errors::OrRaise;
 use crate::gate::Gate;
+use crate::lists::{ByUnit, Names};
 use crate::outcome::{Asked, Denials};
 use crate::sinks::Presented;
 use crate::ticket::Ticket;
@@ -30,34 +31,26 @@ struct Arguments<'a, 'py> {
 }
 
 impl<'py> Arguments<'_, 'py> {
-    #[inline]
+    #[inline(always)]
     fn with_request<R>(
         &self,
         parent: Option<RawTicket>,
         then: impl FnOnce(&Request) -> R,
     ) -> PyResult<R> {
-        let (estimate, cap) = (
-            ByUnit::new(self.estimate.or_none(), "estimate")?,
-            ByUnit::new(self.cap.or_none(), "cap")?,
-        );
-        let (scope, facts) = (
-            Names::from_arg(self.scope.or_none(), "scope")?,
-            Names::from_arg(self.facts.or_none(), "facts")?,
-        );
-        let scope = scope.as_ref().map(Names::texts).transpose()?;
-        let facts = facts.as_ref().map(Names::texts).transpose()?;
+        let (mut estimate, mut cap) = (ByUnit::new(), ByUnit::new());
+        let (mut scope, mut facts) = (Names::new(), Names::new());
         Ok(then(&Request {
             principal: text(self.principal.as_borrowed(), "principal")?,
             kind: text(self.kind.as_borrowed(), "kind")?,
             parent,
-            scope: scope.as_deref(),
+            scope: scope.read(self.scope.or_none(), "scope")?,
             clearance: self.clearance.name("clearance")?,
             account: self.account.name("account")?,
-            estimate: &estimate.pairs()?,
-            cap: &cap.pairs()?,
+            estimate: estimate.read(self.estimate.or_none(), "estimate")?,
+            cap: cap.read(self.cap.or_none(), "cap")?,
             ttl: self.ttl.or_none().0.map(|ttl| duration(&ttl, "ttl")).transpose()?,
             origin: self.origin.name("origin")?.map_or(Ok(Origin::Agent), origin)?,
-            facts: facts.as_deref().unwrap_or_default(),
+            facts: facts.read(self.facts.or_none(), "facts")?.unwrap_or_default(),
             key: self.key.or_none().name("key")?,
             work_item: self.work_item.or_none().name("work_item")?,
             observed: self.observed.or_none().name("observed")?.map(observed).transpose()?,
@@ -75,13 +68,11 @@ impl<'py> Arguments<'_, 'py> {
         let py = parent.py();
         let presented = Presented::new(gate, parent, "parent");
         let parent = presented.as_ref().ok().and_then(Presented::own);
-        let decision = match presented.and_then(|presented| {
-            self.with_request(presented.raw(), |request| gate.decide(request))
-        }) {
-            Ok(decision) => decision.or_raise(py)?,
-            Err(error) => self.excuse(gate, error)?,
-        };
-        Asked { principal: self.principal, kind: self.kind, parent }.answer(decision, denials)
+        let asked = Asked { principal: self.principal, kind: self.kind, parent };
+        let decide = |request: &Request| asked.answer(gate.decide(request).or_raise(py)?, denials);
+        presented
+            .and_then(|presented| self.with_request(presented.raw(), decide))
+            .unwrap_or_else(|error| asked.answer(self.excuse(gate, error)?, denials))
     }
 
     /// With every check shadowed, even a malformed call is only counted.

@@ -3,8 +3,9 @@
 use pyo3::prelude::*;
 use workticket_host as host;
 
-use crate::convert::{Arg, ByUnit, OMITTED};
+use crate::convert::{Arg, OMITTED};
 use crate::errors::OrRaise;
+use crate::lists::ByUnit;
 use crate::sinks::excuse;
 use crate::ticket::Ticket;
 
@@ -30,7 +31,7 @@ impl Hold {
     #[pyo3(signature = (amounts=OMITTED))]
     fn settle(&self, py: Python, amounts: Arg) -> PyResult<()> {
         let Some(hold) = &self.inner else { return Ok(()) };
-        let convert = || Ok(hold.settle(&ByUnit::new(amounts, "amounts")?.pairs()?));
+        let convert = || Ok(hold.settle(ByUnit::new().read(amounts, "amounts")?));
         convert()
             .or_else(|error| excuse(hold.gate(), py, error).map(|()| hold.finish()))?
             .or_raise(py)

@@ -11,9 +11,11 @@ mod flight;
 mod gate;
 mod guard;
 mod hold;
+mod lists;
 mod outcome;
 mod policy;
 mod seal;
+mod shortcut;
 mod sinks;
 mod store;
 mod testing;
@@ -54,4 +56,9 @@ mod _native {
     const CONTEXT_POLICY: &str = workticket_context::Context::POLICY;
     #[pymodule_export]
     const DEFAULT_POLICY: &str = workticket_host::Policy::DEFAULT;
+
+    #[pymodule_init]
+    fn init(py: pyo3::Python) -> pyo3::PyResult<()> {
+        crate::shortcut::install(py)
+    }
 }

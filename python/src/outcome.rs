@@ -28,7 +28,7 @@ pub(crate) struct Asked<'a, 'py> {
 }
 
 impl<'py> Asked<'_, 'py> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn answer(
         &self,
         decision: Decision,

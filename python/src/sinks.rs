@@ -4,11 +4,12 @@ use pyo3::prelude::*;
 use workticket_host as host;
 use workticket_host::{Code, Effect, Error, Mode, RawTicket};
 
-use crate::convert::{Arg, ByUnit, OMITTED, from_package, sink, wrong_type};
+use crate::convert::{Arg, OMITTED, from_package, sink, wrong_type};
 use crate::current::current;
 use crate::errors::OrRaise;
 use crate::gate::Gate;
 use crate::hold::Hold;
+use crate::lists::ByUnit;
 use crate::testing::TestTicket;
 use crate::ticket::Ticket;
 
@@ -120,7 +121,7 @@ impl<'a, 'py> Presented<'a, 'py> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn hold_arguments(
         &self,
         gate: &host::Gate,
@@ -134,14 +135,14 @@ impl<'a, 'py> Presented<'a, 'py> {
                 py,
                 gate,
                 &effect(at, name, OMITTED)?,
-                &ByUnit::new(amounts, "amounts")?.pairs()?,
+                ByUnit::new().read(amounts, "amounts")?,
             ))
         };
         convert().unwrap_or_else(|error| excuse(gate, py, error).map(|()| Hold::new(None, None)))
     }
 }
 
-#[inline]
+#[inline(always)]
 fn effect<'a>(
     at: &Bound<PyAny>,
     name: Arg<'a, '_>,

@@ -13,9 +13,10 @@ use serde_json::json;
 use workticket_host::store::{self, Cursor, Filter, OperatorKey, Reader, StoreError, StoreOptions};
 use workticket_host::{Code, Error, EventKind, NamedEvent};
 
-use crate::convert::{Arg, Names, OMITTED, duration, from_package, plain, unknown, wrong_type};
+use crate::convert::{Arg, OMITTED, duration, from_package, plain, unknown, wrong_type};
 use crate::errors::OrRaise;
 use crate::gate::Gate;
+use crate::lists::Names;
 use crate::policy;
 use crate::ticket::Ticket;
 
@@ -231,12 +232,16 @@ fn words<T: Copy>(
     all: &[T],
     name_of: fn(T) -> &'static str,
 ) -> PyResult<Vec<T>> {
-    let names = Names::from_arg(names.or_none(), &format!("{what}s"))?.unwrap_or_default();
-    let word = |name: &str| {
+    let word = |&name: &&str| {
         let found = all.iter().copied().find(|&word| name_of(word) == name);
         found.ok_or_else(|| unknown(what, name, all.iter().copied().map(name_of)))
     };
-    names.texts()?.into_iter().map(word).collect()
+    Names::new()
+        .read(names.or_none(), &format!("{what}s"))?
+        .unwrap_or_default()
+        .iter()
+        .map(word)
+        .collect()
 }
 
 /// An iterator over a store's events.

@@ -23,7 +23,7 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(inner: host::Ticket, parent: Option<&Bound<Self>>) -> Self {
         // Only shadow mode delegates deeper, and dropping an endless chain would overflow the stack.
         let parent = parent.filter(|parent| usize::from(parent.get().depth) < limits::DEPTH);
