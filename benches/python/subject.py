@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import workticket as wt
+
 from timing import Case
 from workload import (
     AGENT,

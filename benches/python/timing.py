@@ -11,8 +11,8 @@ from itertools import cycle, islice
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-ROUNDS = 15
-ROUND_NS = 20_000_000
+ROUNDS = 150
+ROUND_NS = 1_000_000
 SAMPLES = 20_000
 
 _LOOPS = """
