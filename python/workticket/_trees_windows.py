@@ -1,4 +1,4 @@
-"""Process trees on Windows, each kept in a job object, which its descendants cannot leave."""
+"""Process trees on Windows, each kept in a job object."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ assert sys.platform == "win32"
 CREATE_SUSPENDED = 0x4
 
 _TERMINATE, _SET_QUOTA, _SUSPEND_RESUME, _QUERY = 0x1, 0x100, 0x800, 0x1000
-_PROCESS_ID_LIST = 3
+_PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
+_BREAKAWAY_OK = 0x800
 _MOST_LISTED = 4096
 _KILLED = 1  # the exit code
 
@@ -26,6 +27,21 @@ class _ProcessIds(ctypes.Structure):
         ("assigned", wintypes.DWORD),
         ("listed", wintypes.DWORD),
         ("ids", ctypes.c_size_t * _MOST_LISTED),
+    )
+
+
+class _Limits(ctypes.Structure):
+    """JOBOBJECT_EXTENDED_LIMIT_INFORMATION, of which only the flags are used."""
+
+    _fields_ = (
+        ("times", ctypes.c_int64 * 2),
+        ("flags", wintypes.DWORD),
+        ("working_set", ctypes.c_size_t * 2),
+        ("processes", wintypes.DWORD),
+        ("affinity", ctypes.c_size_t),
+        ("classes", wintypes.DWORD * 2),
+        ("io", ctypes.c_uint64 * 6),
+        ("memory", ctypes.c_size_t * 4),
     )
 
 
@@ -39,6 +55,7 @@ _terminate = _function("kernel32", "TerminateProcess", _B, _H, _N)
 _image_name = _function("kernel32", "QueryFullProcessImageNameW", _B, _H, _N, _P, _P)
 _create_job = _function("kernel32", "CreateJobObjectW", _H, _P, _P)
 _assign = _function("kernel32", "AssignProcessToJobObject", _B, _H, _H)
+_limit_job = _function("kernel32", "SetInformationJobObject", _B, _H, _N, _P, _N)
 _query_job = _function("kernel32", "QueryInformationJobObject", _B, _H, _N, _P, _N, _P)
 _terminate_job = _function("kernel32", "TerminateJobObject", _B, _H, _N)
 _resume = _function("ntdll", "NtResumeProcess", wintypes.LONG, _H)
@@ -63,14 +80,19 @@ class _Process:
 
 
 class Tree:
-    """A child process and, if it is to ``contain`` them, the descendants it starts from now on."""
+    """A child process and the descendants that it starts from now on.
+
+    Unless it is to ``contain`` them, one that asks to leave the job may, as if there were none.
+    """
 
     def __init__(self, pid: int, mark: str | None, *, contain: bool) -> None:
         self._root = _Process(pid, _TERMINATE | _SET_QUOTA)
         self._known = {pid: self._root}
-        self._job = _create_job(None, None) if contain else None
+        self._job = _create_job(None, None)
         if self._job:
             weakref.finalize(self, _winapi.CloseHandle, self._job)
+            limits = _Limits(flags=0 if contain else _BREAKAWAY_OK)
+            _limit_job(self._job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits))
             _assign(self._job, self._root.handle)
 
     def is_surely_running(self) -> bool:

@@ -178,7 +178,11 @@ def test_arguments_pass_through(gate, positional, keywords):
         assert echo(*arguments, **keywords) == (arguments, keywords)
 
 
-def test_endless_recursion_is_an_error_and_no_crash(gate):
+def test_endless_recursion_is_an_error(gate, request):
+    # A debug build's frames are large, and a thousand of them overflow a 2 MB stack.
+    request.addfinalizer(functools.partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(300)
+
     @gate.guard("store")
     def endless():
         endless()

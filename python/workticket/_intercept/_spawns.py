@@ -46,13 +46,14 @@ class _Launch:
 
     def __init__(self, gate: Gate, ticket: Ticket | None) -> None:
         self._ticket = ticket if isinstance(ticket, Ticket) else None
-        # In shadow mode a child starts exactly as it would have.
-        self.is_contained = self._ticket is not None and gate.enforces("spawn")
+        self.is_tracked = self._ticket is not None
+        # In shadow mode a child gets exactly the environment that it would have.
+        self._is_marked = self.is_tracked and gate.enforces("spawn")
         self._mark: str | None = None
 
     def marked(self, environment: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
         """The child's environment, with a variable by which to find its orphans."""
-        if not self.is_contained:
+        if not self._is_marked:
             return environment
         self._mark = f"WORKTICKET_TREE_{os.urandom(8).hex().upper()}"
         return {**(os.environ if environment is None else environment), self._mark: "1"}
@@ -97,7 +98,7 @@ def _popen(gate: Gate, original: _Original, /, *args: Any, **kwargs: Any) -> Non
         must_resume = False
         if sys.platform != "win32":
             given["env"] = launch.marked(given.get("env"))
-        elif launch.is_contained:
+        elif launch.is_tracked:
             # It must be in its job before it can start another process.
             flags = given.get("creationflags", 0)
             given["creationflags"] = flags | CREATE_SUSPENDED
