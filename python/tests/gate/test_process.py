@@ -1,0 +1,91 @@
+"""What happens at import, at a fork and at exit."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+
+def run(source):
+    done = subprocess.run(
+        [sys.executable, "-c", source], capture_output=True, text=True, timeout=100
+    )
+    return done.returncode, done.stdout.strip(), done.stderr
+
+
+def test_the_import_loads_only_the_standard_library_and_little_of_that():
+    source = """
+import sys
+before = set(sys.modules)
+import workticket
+workticket.Gate().decide("nobody", "turn")
+loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+print(sorted(loaded - set(sys.stdlib_module_names)), sorted(loaded & {"asyncio", "logging"}))
+"""
+    assert run(source) == (0, "['workticket'] []", "")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_forked_child_gets_an_error_and_may_make_its_own_gate():
+    source = """
+import os, threading, warnings
+import workticket as wt
+warnings.simplefilter("ignore")
+gate = wt.Gate()
+gate.enroll("kim", rank="ensign")
+ticket = gate.admit("kim", "turn")
+hold = ticket.hold("model", {"tokens": 1})
+threading.Thread(target=lambda: [gate.status() for _ in iter(int, 1)], daemon=True).start()
+for _ in range(10):
+    if child := os.fork():
+        assert os.waitpid(child, 0)[1] == 0
+        continue
+    errors = []
+    for call in (lambda: ticket.check("model"), lambda: gate.stop(), gate.status, hold.settle):
+        try:
+            call()
+        except RuntimeError as error:
+            errors.append("fork" in str(error))
+    del ticket, hold, gate
+    os._exit(errors != [True] * 4 or not wt.Gate().admit("system:ship_computer", "turn").live)
+print(ticket.live)
+"""
+    assert run(source) == (0, "True", "")
+
+
+def test_exiting_without_close_neither_aborts_nor_hangs():
+    source = """
+import threading, time
+import workticket as wt
+gate = wt.Gate()
+gate.enroll("kim", rank="ensign")
+gate.add_hook(lambda request: time.sleep(0) is None)
+def churn():
+    while True:
+        ticket = gate.admit("kim", "turn", ttl=0.001)
+        ticket.on_end(lambda code, keep=ticket: time.sleep(0))
+        gate.enroll("kim", rank="ensign")
+for _ in range(2):
+    threading.Thread(target=churn, daemon=True).start()
+time.sleep(0.005)
+"""
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(run, [source] * 200)) == {(0, "", "")}
+
+
+def test_the_stubs_name_what_the_native_module_has():
+    import ast
+    from pathlib import Path
+
+    from workticket import _native
+
+    def public(names):
+        return {name for name in names if not name.startswith("_")}
+
+    stub = ast.parse(Path(_native.__file__).with_name("_native.pyi").read_text(encoding="utf-8"))
+    classes = [node for node in stub.body if isinstance(node, ast.ClassDef)]
+    for declared in filter(lambda node: hasattr(_native, node.name), classes):
+        members = (node.name for node in declared.body if isinstance(node, ast.FunctionDef))
+        assert public(members) == public(vars(getattr(_native, declared.name))), declared.name
