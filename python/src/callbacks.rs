@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 
-use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBool, PyDict, PyTuple};
 use workticket_host::{HookRequest, HookVerdict, OwnedRequest};
 
-use crate::convert::{from_package, wrong_type};
+use crate::call_out::{CallOut, from_package};
+use crate::convert::wrong_type;
 use crate::errors::OrRaise;
 use crate::gate::Gate;
 
@@ -22,14 +22,17 @@ pub(crate) fn take_hook_error() -> Option<PyErr> {
 }
 
 /// From any thread. An exception is reported as unraisable; once Python is exiting, nothing runs.
-pub(crate) fn call(function: Py<PyAny>, arguments: impl for<'py> PyCallArgs<'py>) {
+pub(crate) fn call(
+    function: Py<PyAny>,
+    arguments: impl for<'py> IntoPyObject<'py, Target = PyTuple>,
+) {
     Python::try_attach(move |py| report(function.bind(py), arguments));
 }
 
-fn report<'py>(function: &Bound<'py, PyAny>, arguments: impl PyCallArgs<'py>) {
+fn report<'py>(function: &Bound<'py, PyAny>, arguments: impl IntoPyObject<'py, Target = PyTuple>) {
     // A ticket may be dropped, and so end, while an exception is on its way up.
     let rising = PyErr::take(function.py());
-    if let Err(error) = function.call1(arguments) {
+    if let Err(error) = function.call_out(arguments) {
         error.write_unraisable(function.py(), Some(function));
     }
     if let Some(rising) = rising {
@@ -43,7 +46,7 @@ pub(crate) fn synchronous(function: &Bound<PyAny>, what: &str) -> PyResult<Py<Py
         return Err(wrong_type(function, what, "callable"));
     }
     if from_package!(function.py(), "_bind", "is_coroutine_function")?
-        .call1((function,))?
+        .call_out((function,))?
         .is_truthy()?
     {
         return Err(PyTypeError::new_err(format!(
@@ -55,7 +58,7 @@ pub(crate) fn synchronous(function: &Bound<PyAny>, what: &str) -> PyResult<Py<Py
 
 fn run_hook(hook: &Bound<PyAny>, shown: &HookRequest) -> HookVerdict {
     let answer = hook
-        .call1((Request { asked: shown.request.into(), parent: shown.parent },))
+        .call_out((Request { asked: shown.request.into(), parent: shown.parent },))
         .and_then(|answer| {
             answer
                 .cast::<PyBool>()
@@ -68,7 +71,7 @@ fn run_hook(hook: &Bound<PyAny>, shown: &HookRequest) -> HookVerdict {
         Err(error) => {
             let py = hook.py();
             let logged = from_package!(py, "_log", "hook_failure")
-                .and_then(|log| log.call1((hook, error.clone_ref(py))));
+                .and_then(|log| log.call_out((hook, error.clone_ref(py))));
             HOOK_ERROR.set(Some(logged.err().unwrap_or(error)));
             HookVerdict::Failed
         }

@@ -7,7 +7,8 @@ use workticket_context as context;
 use workticket_context::{Benchmark, Error, Evidence, Import, Receipt, Run, Summary};
 use workticket_host::{self as host, Code};
 
-use crate::convert::{from_package, plain, wrong_type};
+use crate::call_out::{CallOut, from_package};
+use crate::convert::{plain, wrong_type};
 use crate::current::current;
 use crate::errors::{OrRaise, logged};
 use crate::gate::Gate;
@@ -213,10 +214,10 @@ fn raise<T>(py: Python, error: Error) -> PyResult<T> {
             return Err(std::io::Error::new(source.kind(), error.to_string()).into());
         }
         Error::Refused { code, need } => {
-            logged(from_package!(py, "_errors", "Refused")?.call1((code.name(), need))?)?
+            logged(from_package!(py, "_errors", "Refused")?.call_out((code.name(), need))?)?
         }
-        Error::Blocked(why) => from_package!(py, "context", "Blocked")?.call1((why,))?,
-        Error::Damaged(why) => from_package!(py, "context", "Damaged")?.call1((why,))?,
+        Error::Blocked(why) => from_package!(py, "context", "Blocked")?.call_out((why,))?,
+        Error::Damaged(why) => from_package!(py, "context", "Damaged")?.call_out((why,))?,
         _ => return Err(pyo3::exceptions::PyValueError::new_err(error.to_string())),
     };
     Err(PyErr::from_value(exception))

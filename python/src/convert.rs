@@ -6,10 +6,11 @@ use std::time::Duration;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyString};
 use smallvec::SmallVec;
 use workticket_host::{Sink, nearest};
+
+use crate::call_out::{CallOut, imported};
 
 pub(crate) type Few<T> = SmallVec<[T; 4]>;
 
@@ -126,17 +127,7 @@ pub(crate) fn plain<'py>(
     py: Python<'py>,
     value: &impl serde::Serialize,
 ) -> PyResult<Bound<'py, PyAny>> {
-    static LOADS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let json =
         serde_json::to_string(value).map_err(|error| PyValueError::new_err(error.to_string()))?;
-    LOADS.import(py, "json", "loads")?.call1((json,))
+    imported!(py, "json", "loads")?.call_out((json,))
 }
-
-/// A function or a class of the package's Python half, looked up once.
-macro_rules! from_package {
-    ($py:expr, $module:literal, $name:literal) => {{
-        static FOUND: pyo3::sync::PyOnceLock<pyo3::Py<pyo3::PyAny>> = pyo3::sync::PyOnceLock::new();
-        FOUND.import($py, concat!("workticket.", $module), $name)
-    }};
-}
-pub(crate) use from_package;

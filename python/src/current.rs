@@ -1,5 +1,7 @@
 //! The current ticket, kept in a `ContextVar`.
 
+#![expect(clippy::disallowed_methods, reason = "a context variable runs no Python code")]
+
 use std::sync::Mutex;
 
 use pyo3::exceptions::{PyRuntimeError, PyValueError};

@@ -4,7 +4,8 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use workticket_host::{Code, Denial, Effect, Error};
 
-use crate::convert::{from_package, unknown};
+use crate::call_out::{CallOut, from_package};
+use crate::convert::unknown;
 
 /// `?` for the host layer's results.
 pub(crate) trait OrRaise<T> {
@@ -32,9 +33,9 @@ fn exception(py: Python, error: Error, effect: Option<&Effect>) -> PyErr {
         Error::Refused(code) => refused(py, code, effect),
         Error::Denied(denial) => denied(py, denial, None).and_then(logged),
         Error::Policy(error) => from_package!(py, "_errors", "PolicyError")
-            .and_then(|class| class.call1((error.to_string(), error.line))),
+            .and_then(|class| class.call_out((error.to_string(), error.line))),
         Error::Store(error) => from_package!(py, "_errors", "StoreError")
-            .and_then(|class| class.call1((error.to_string(), error.kind().name()))),
+            .and_then(|class| class.call_out((error.to_string(), error.kind().name()))),
         Error::Invalid(_) | Error::HoldEnded => return PyValueError::new_err(error.to_string()),
         Error::System(error) => return error.into(),
         _ => return PyRuntimeError::new_err(error.to_string()),
@@ -49,7 +50,7 @@ fn refused<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let (sink, name) =
         (effect.map(|effect| effect.sink.name()), effect.and_then(|effect| effect.name));
-    logged(from_package!(py, "_errors", "Refused")?.call1((code.name(), sink, name))?)
+    logged(from_package!(py, "_errors", "Refused")?.call_out((code.name(), sink, name))?)
 }
 
 /// `asked` is the principal and the kind.
@@ -59,7 +60,7 @@ pub(crate) fn denied<'py>(
     asked: Option<(&str, &str)>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (principal, kind) = asked.unzip();
-    from_package!(py, "_errors", "Denied")?.call1((
+    from_package!(py, "_errors", "Denied")?.call_out((
         denial.code.name(),
         denial.check.name(),
         principal,
@@ -72,7 +73,7 @@ pub(crate) fn logged(refusal: Bound<PyAny>) -> PyResult<Bound<PyAny>> {
     static MODULES: pyo3::sync::PyOnceLock<Py<pyo3::types::PyDict>> = pyo3::sync::PyOnceLock::new();
     let py = refusal.py();
     if MODULES.import(py, "sys", "modules")?.contains(pyo3::intern!(py, "logging"))? {
-        from_package!(py, "_log", "refusal")?.call1((&refusal,))?;
+        from_package!(py, "_log", "refusal")?.call_out((&refusal,))?;
     }
     Ok(refusal)
 }

@@ -7,8 +7,9 @@ use pyo3::types::{PyList, PyTuple};
 use workticket_host as host;
 use workticket_host::Mode;
 
+use crate::call_out::{CallOut, from_package};
 use crate::control::StopResult;
-use crate::convert::{from_package, sink};
+use crate::convert::sink;
 use crate::errors::OrRaise;
 use crate::gate::Gate;
 use crate::ticket::Ticket;
@@ -55,7 +56,7 @@ fn groups<'py>(
     wanted: impl Fn(&host::Lineage) -> PyResult<bool>,
 ) -> PyResult<Bound<'py, PyList>> {
     let found = PyList::empty(py);
-    for group in from_package!(py, "_flight", "groups")?.call0()?.try_iter()? {
+    for group in from_package!(py, "_flight", "groups")?.call_out(())?.try_iter()? {
         let group = group?;
         let lineage = group.getattr(pyo3::intern!(py, "lineage"))?.cast_into::<Lineage>()?;
         let lineage = &lineage.get().0;
@@ -76,7 +77,7 @@ pub(crate) fn end_stopped(
         return Ok(None);
     }
     let reached = groups(py, gate, |lineage| lineage.is_stopped_by(name).or_raise(py))?;
-    from_package!(py, "_flight", "end")?.call1((&reached,))?;
+    from_package!(py, "_flight", "end")?.call_out((&reached,))?;
     Ok(Some(reached.into_any().unbind()))
 }
 
@@ -84,7 +85,8 @@ pub(crate) fn end_stopped(
 impl Gate {
     /// The tracked work that is running under any of its tickets, live or ended.
     fn in_flight<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        from_package!(py, "_flight", "in_flight")?.call1((groups(py, &self.inner, |_| Ok(true))?,))
+        from_package!(py, "_flight", "in_flight")?
+            .call_out((groups(py, &self.inner, |_| Ok(true))?,))
     }
 }
 
@@ -92,7 +94,7 @@ impl Gate {
 impl Ticket {
     /// Tie an asyncio task or a child process to it, so that a stop ends that too. Returns `work`.
     fn adopt<'py>(this: &Bound<'py, Self>, work: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        from_package!(this.py(), "_flight", "adopt")?.call1((this, &work)).map(|_| work)
+        from_package!(this.py(), "_flight", "adopt")?.call_out((this, &work)).map(|_| work)
     }
 }
 
@@ -101,7 +103,7 @@ impl StopResult {
     /// The tracked work that it reached and that is running now.
     #[getter]
     fn in_flight<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        from_package!(py, "_flight", "in_flight")?.call1((&self.reached,))
+        from_package!(py, "_flight", "in_flight")?.call_out((&self.reached,))
     }
 
     /// Whether nothing is in flight now.
@@ -113,7 +115,7 @@ impl StopResult {
     /// Block until it has drained or the time is up, and return whether it has.
     #[pyo3(signature = (timeout=None))]
     fn wait<'py>(&self, py: Python<'py>, timeout: Option<f64>) -> PyResult<Bound<'py, PyAny>> {
-        from_package!(py, "_flight", "wait")?.call1((&self.reached, timeout))
+        from_package!(py, "_flight", "wait")?.call_out((&self.reached, timeout))
     }
 
     /// Like `wait`, but lets the event loop run.
@@ -123,6 +125,6 @@ impl StopResult {
         py: Python<'py>,
         timeout: Option<f64>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        from_package!(py, "_flight", "wait_async")?.call1((&self.reached, timeout))
+        from_package!(py, "_flight", "wait_async")?.call_out((&self.reached, timeout))
     }
 }

@@ -6,7 +6,8 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use workticket_host as host;
 
-use crate::convert::{Arg, Few, OMITTED, from_package, sink};
+use crate::call_out::{CallOut, from_package, imported};
+use crate::convert::{Arg, Few, OMITTED, sink};
 use crate::current::current;
 use crate::errors::OrRaise;
 use crate::gate::Gate;
@@ -124,9 +125,9 @@ impl Guarded {
         let py = args.py();
         let ticket = current(py)?;
         let hold = self.checkpoint.get().enter(&ticket)?;
-        let result = self.function.bind(py).call(args, kwargs)?;
+        let result = self.function.bind(py).call_out_with(args, kwargs)?;
         if self.lazy_types.iter().any(|lazy| lazy.as_ptr() == result.get_type_ptr().cast()) {
-            return self.follow.bind(py).call1((result, ticket, hold));
+            return self.follow.bind(py).call_out((result, ticket, hold));
         }
         Ok(result)
     }
@@ -136,11 +137,10 @@ impl Guarded {
         instance: &Bound<'py, PyAny>,
         _owner: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        static METHOD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         if instance.is_none() {
             return Ok(this.into_any());
         }
-        METHOD.import(this.py(), "types", "MethodType")?.call1((this, instance))
+        imported!(this.py(), "types", "MethodType")?.call_out((this, instance))
     }
 
     #[getter]
@@ -178,6 +178,6 @@ impl Gate {
         usage: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let name = PyTuple::new(this.py(), name.0)?;
-        from_package!(this.py(), "_guard", "Guard")?.call1((this, sink, name, estimate, usage))
+        from_package!(this.py(), "_guard", "Guard")?.call_out((this, sink, name, estimate, usage))
     }
 }

@@ -6,8 +6,8 @@ use pyo3::types::PyString;
 use workticket_host as host;
 use workticket_host::{Check, Code, Decision};
 
+use crate::call_out::{CallOut, from_package};
 use crate::callbacks::{self, take_hook_error};
-use crate::convert::from_package;
 use crate::errors::{OrRaise, denied, logged};
 use crate::ticket::Ticket;
 
@@ -192,8 +192,9 @@ impl Escalation {
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         from_package!(this.py(), "_waiting", "redeem_when_answered")?
-            .call1((this,))?
-            .call_method0("__await__")
+            .call_out((this,))?
+            .getattr("__await__")?
+            .call_out(())
     }
 
     fn __bool__(&self) -> bool {

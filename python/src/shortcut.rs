@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use workticket_host::Sink;
 
+use crate::call_out::CallOut;
 use crate::convert::utf8;
 use crate::ticket::Ticket;
 
@@ -89,7 +90,7 @@ fn full_function(ticket: &Bound<PyAny>) -> PyResult<PyCFunctionFastWithKeywords>
     if let Some(function) = installed.full_function.get() {
         return Ok(*function);
     }
-    let bound = installed.full_method.bind(ticket.py()).call_method1("__get__", (ticket,))?;
+    let bound = installed.full_method.bind(ticket.py()).getattr("__get__")?.call_out((ticket,))?;
     // SAFETY: both calls fail cleanly on anything but a built-in method, and the flags say which
     // type its function really has.
     let function = unsafe {

@@ -4,7 +4,8 @@ use pyo3::prelude::*;
 use workticket_host as host;
 use workticket_host::{Code, Effect, Error, Mode, RawTicket};
 
-use crate::convert::{Arg, OMITTED, from_package, sink, wrong_type};
+use crate::call_out::{CallOut, from_package};
+use crate::convert::{Arg, OMITTED, sink, wrong_type};
 use crate::current::current;
 use crate::errors::OrRaise;
 use crate::gate::Gate;
@@ -87,7 +88,7 @@ impl<'a, 'py> Presented<'a, 'py> {
     /// A call with no ticket is put down to where it was made, for whoever must give it one.
     #[cold]
     fn with_call_site<R>(&self, py: Python, effect: &Effect, then: impl FnOnce(&Effect) -> R) -> R {
-        let find = || from_package!(py, "_log", "call_site")?.call0()?.extract::<String>();
+        let find = || from_package!(py, "_log", "call_site")?.call_out(())?.extract::<String>();
         let site = matches!(self, Self::Nothing).then(find).and_then(Result::ok);
         then(&Effect { site: site.as_deref(), ..*effect })
     }

@@ -13,7 +13,8 @@ use serde_json::json;
 use workticket_host::store::{self, Cursor, Filter, OperatorKey, Reader, StoreError, StoreOptions};
 use workticket_host::{Code, Error, EventKind, NamedEvent};
 
-use crate::convert::{Arg, OMITTED, duration, from_package, plain, unknown, wrong_type};
+use crate::call_out::{CallOut, from_package, imported};
+use crate::convert::{Arg, OMITTED, duration, plain, unknown, wrong_type};
 use crate::errors::OrRaise;
 use crate::gate::Gate;
 use crate::lists::Names;
@@ -72,8 +73,8 @@ fn key(value: &Bound<PyAny>) -> PyResult<OperatorKey> {
         }
         text.as_bytes().to_vec()
     } else if value.hasattr("__fspath__")? {
-        let file = py.import("pathlib")?.getattr("Path")?.call1((value,))?;
-        file.call_method0("read_bytes")?.cast::<PyBytes>()?.as_bytes().to_vec()
+        let file = imported!(py, "pathlib", "Path")?.call_out((value,))?;
+        file.getattr("read_bytes")?.call_out(())?.cast::<PyBytes>()?.as_bytes().to_vec()
     } else {
         return Err(wrong_type(value, "operator_key", "a str, bytes or a Path"));
     };
@@ -195,7 +196,9 @@ impl StoreReader {
         let report = |done: u64, total: u64| {
             interruption = Python::attach(|py| {
                 py.check_signals()?;
-                progress.iter().try_for_each(|progress| progress.call1(py, (done, total)).map(drop))
+                progress
+                    .iter()
+                    .try_for_each(|progress| progress.bind(py).call_out((done, total)).map(drop))
             });
             if interruption.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
@@ -206,7 +209,7 @@ impl StoreReader {
             let message = format!("store {}: {}", self.directory.display(), damage.message);
             let fields = (message, "damaged", (damage.first, damage.last));
             return Err(PyErr::from_value(
-                from_package!(py, "_errors", "StoreError")?.call1(fields)?,
+                from_package!(py, "_errors", "StoreError")?.call_out(fields)?,
             ));
         }
         let (first, last) = (verdict.base.seq + 1, verdict.head.seq);
@@ -298,7 +301,7 @@ pub(crate) fn send_order<'py>(
     operator_key: Option<&Bound<PyAny>>,
     timeout: &Bound<PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let order: String = py.import("json")?.call_method1("dumps", (order,))?.extract()?;
+    let order: String = imported!(py, "json", "dumps")?.call_out((order,))?.extract()?;
     let order = serde_json::from_str(&order)
         .map_err(|error| PyValueError::new_err(format!("the order is malformed: {error}")))?;
     let (key, timeout) = (operator_key.map(key).transpose()?, duration(timeout, "timeout")?);

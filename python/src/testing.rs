@@ -4,7 +4,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use workticket_host::TestClock;
 
-use crate::convert::{duration, from_package};
+use crate::call_out::{CallOut, from_package};
+use crate::convert::duration;
 use crate::current::{Stay, Use};
 use crate::errors::OrRaise;
 use crate::gate::Gate;
@@ -35,7 +36,7 @@ impl TestTicket {
         this: &Bound<'py, Self>,
         function: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        from_package!(this.py(), "_bind", "bind")?.call1((this, function))
+        from_package!(this.py(), "_bind", "bind")?.call_out((this, function))
     }
 
     fn __enter__(this: Bound<Self>) -> PyResult<Bound<Self>> {

@@ -6,8 +6,9 @@ use pyo3::types::{PyDict, PyTuple};
 use workticket_host as host;
 use workticket_host::{Code, Limit, TicketState, limits};
 
+use crate::call_out::{CallOut, from_package};
 use crate::callbacks::{self, synchronous};
-use crate::convert::{by_unit, from_package};
+use crate::convert::by_unit;
 use crate::current::{Stay, Use};
 use crate::errors::OrRaise;
 use crate::outcome::Denial;
@@ -141,7 +142,7 @@ impl Ticket {
         this: &Bound<'py, Self>,
         function: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        from_package!(this.py(), "_bind", "bind")?.call1((this, function))
+        from_package!(this.py(), "_bind", "bind")?.call_out((this, function))
     }
 
     /// Like `hold`, but waits out `budget_held`.
@@ -151,7 +152,8 @@ impl Ticket {
         arguments: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        from_package!(this.py(), "_waiting", "hold_when_free")?.call1((this, arguments, keywords))
+        from_package!(this.py(), "_waiting", "hold_when_free")?
+            .call_out((this, arguments, keywords))
     }
 
     fn _on_room(&self, py: Python, callback: Py<PyAny>) -> PyResult<()> {

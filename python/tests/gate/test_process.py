@@ -1,11 +1,15 @@
 """What happens at import, at a fork and at exit."""
 
+import ast
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+
+from workticket import _native
 
 
 def run(source):
@@ -59,14 +63,17 @@ def test_exiting_without_close_neither_aborts_nor_hangs():
     source = """
 import threading, time
 import workticket as wt
-gate = wt.Gate()
-gate.enroll("kim", rank="ensign")
+gate = wt.Gate({"ranks": ["ensign"], "classes": {"all": {"model": ["*"]}}, "kind": {"turn": {}}})
+gate.enroll("kim", rank="ensign", grants=["all"])
 gate.add_hook(lambda request: time.sleep(0) is None)
+pause = gate.guard("model")(lambda: time.sleep(0))
 def churn():
     while True:
         ticket = gate.admit("kim", "turn", ttl=0.001)
         ticket.on_end(lambda code, keep=ticket: time.sleep(0))
         gate.enroll("kim", rank="ensign")
+        with gate.admit("kim", "turn"):
+            pause()
 for _ in range(2):
     threading.Thread(target=churn, daemon=True).start()
 time.sleep(0.005)
@@ -76,11 +83,6 @@ time.sleep(0.005)
 
 
 def test_the_stubs_name_what_the_native_module_has():
-    import ast
-    from pathlib import Path
-
-    from workticket import _native
-
     def public(names):
         return {name for name in names if not name.startswith("_")}
 
