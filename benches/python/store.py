@@ -84,7 +84,7 @@ def overhead(store: Path) -> None:
 
 
 def stops(store: Path) -> None:
-    def slowest(title: str, times: list[float], goal: str = "") -> None:
+    def slowest(title: str, times: list[float], goal: str) -> None:
         figure = f"{statistics.median(times) * 1000:.0f} ms, worst {max(times) * 1000:.0f}"
         report(title, figure, goal, max(times) <= 0.1)
 
@@ -92,7 +92,7 @@ def stops(store: Path) -> None:
         ordered, typed, ended = [], [], []
         for number in range(STOPS):
             # Out of step with the owner's polling.
-            time.sleep(number % 31 / 1000)
+            time.sleep(number % 21 / 1000)
             start = perf_counter()
             reply = LocalStore(str(store)).send({"order": "stop", "name": "scout", "reason": ""}, 5)
             ordered.append(perf_counter() - start)
@@ -106,7 +106,7 @@ def stops(store: Path) -> None:
             typed.append(ended.pop() - start)
             gate.lift("scout")
     slowest("a stop, from its order until it is saved", ordered, "100 ms")
-    slowest("  from starting Python until it is in force", typed)
+    slowest("  from starting Python until it is in force", typed, "100 ms")
 
 
 def idle(store: Path) -> None:

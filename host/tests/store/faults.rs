@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use workticket_host::Limit;
 use workticket_host::store::StoreErrorKind::{self, Damaged, InUse, Missing, Newer, Unavailable};
 
 use crate::*;
@@ -102,7 +101,7 @@ fn a_stalled_store_denies_work_keeps_stops_and_recovers() {
     assert!(gate.record_outcome("scout", true, "k").unwrap());
     let heir = site.crashed().open();
     assert_eq!((heir.status().unwrap().stops.len(), spent(&heir, "crew")), (2, 40));
-    assert_eq!(heir.balance("crew").unwrap().limit[0], Limit::of(1000));
+    assert_eq!(heir.balance("crew").unwrap().limit[0], workticket_host::Limit::of(1000));
     assert_eq!(site.events_of(EventKind::Lost), []);
     assert_eq!(site.verify(None).damage, None);
 

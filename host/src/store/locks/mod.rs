@@ -85,7 +85,11 @@ pub(super) fn is_owned(directory: &Path) -> io::Result<bool> {
         file => file?,
     };
     match file.try_lock_shared() {
-        Ok(()) => file.unlock().map(|()| false),
+        Ok(()) => {
+            // Closing releases it too, and Wine reports an error for an unlock that worked.
+            _ = file.unlock();
+            Ok(false)
+        }
         Err(TryLockError::WouldBlock) => Ok(true),
         Err(TryLockError::Error(error)) => Err(error),
     }
