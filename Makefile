@@ -16,6 +16,7 @@ test: test-rust test-python
 
 test-rust:
 	cargo test --locked --workspace --exclude workticket-python
+	said=$$(cargo run --quiet --locked --example turn) && test "$$said" = ticket_revoked
 
 test-python: develop
 	"$(BIN)/python" -m pytest
