@@ -101,12 +101,11 @@ impl<T: Growing> Report<'_, T> {
     /// # Safety
     /// As for [`optional`](Self::optional).
     pub(crate) unsafe fn required(pointer: *mut T, what: &str) -> Result<Self, Failure> {
-        // SAFETY: passed on from the caller.
         if pointer.is_null() {
-            Err(is_null(what))
-        } else {
-            unsafe { Self::optional(pointer, what) }
+            return Err(is_null(what));
         }
+        // SAFETY: passed on from the caller.
+        unsafe { Self::optional(pointer, what) }
     }
 
     #[inline]
