@@ -1,6 +1,6 @@
 # The C library: its header, its tests, and installing it.
 
-.PHONY: header header-check install test-c test-install sanitize bench-c c-library
+.PHONY: header header-check install test-c test-install sanitize bench-c replay c-library
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
@@ -38,7 +38,7 @@ c-library:
 C_LINK = $(C_WARNINGS) $(C_FLAGS) -g -Iinclude -pthread -o $@ $< \
 	-L"$(C_LIBS)" -Wl,-rpath,"$(abspath $(C_LIBS))" -lworkticket
 C_HEADERS := include/workticket.h ffi/tests/c/check.h
-vpath %.c ffi/tests/c examples/c benches/c tests/replay
+vpath %.c ffi/tests/c ffi/tests/replay examples/c
 vpath %.cpp ffi/tests/c
 
 $(C_OUT)/%: %.c $(C_HEADERS) | c-library
@@ -85,3 +85,17 @@ test-install:
 	$(CC) examples/c/turn.c -o "$(C_TRIAL)/turn" \
 		$$(PKG_CONFIG_PATH="$(C_TRIAL)/lib/pkgconfig" pkg-config --static --cflags --libs workticket)
 	test "$$("$(C_TRIAL)/turn")" = ticket_revoked
+
+BENCH_C = $(CC) -O2 $(C_WARNINGS) -Iinclude -o $(C_OUT)/bench benches/c/bench.c \
+	-L"$(C_LIBS)/examples" -Wl,-rpath,"$(abspath $(C_LIBS))/examples" -lreference
+bench-c: C_PROFILE = release
+bench-c: c-library
+	@cargo build --quiet --locked --profile $(C_PROFILE) -p workticket-ffi --example reference
+	@$(BENCH_C) "$(C_LIBS)/libworkticket.a" $(C_SYSTEM_LIBS) && $(C_OUT)/bench static
+	@$(BENCH_C) -L"$(C_LIBS)" -Wl,-rpath,"$(abspath $(C_LIBS))" -lworkticket && $(C_OUT)/bench shared
+
+test: replay
+
+replay: develop $(C_OUT)/player
+	cargo build --locked --profile $(C_PROFILE) -p workticket-ffi --example replay
+	"$(BIN)/python" ffi/tests/replay/compare.py "$(C_LIBS)/examples/replay" $(C_OUT)/player
