@@ -1,17 +1,24 @@
 //! Hashing and comparing names, which are short enough that a call to `memcmp` would dominate.
 
-use core::hash::{BuildHasher, Hasher};
-
 /// A quick hash for finding text, within one of several families of keys.
+#[cfg(not(target_os = "none"))]
 #[inline(always)]
 pub(crate) fn hash_text(family: u64, text: &[u8]) -> u32 {
+    use core::hash::{BuildHasher, Hasher};
+
     let mut hasher = foldhash::fast::FixedState::with_seed(family).build_hasher();
     hasher.write(text);
     let wide = hasher.finish();
     (wide ^ (wide >> 32)) as u32
 }
 
-#[inline(always)]
+/// On bare metal, the hash that tickets already need saves the flash of a second one.
+#[cfg(target_os = "none")]
+pub(crate) fn hash_text(family: u64, text: &[u8]) -> u32 {
+    siphasher::sip::SipHasher13::new_with_keys(family, 0).hash(text) as u32
+}
+
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn same_text(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>) -> bool {
     fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
         a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()

@@ -126,13 +126,32 @@ impl<S: Storage> Gate<S> {
         config: &Config,
         now: Now,
     ) -> Result<Self, Error<'static>> {
+        let mut place = None;
+        Self::new_in(&mut place, policy, slots, observer, config, now)?;
+        Ok(place.expect("new_in fills the place"))
+    }
+
+    /// Like [`new`](Self::new), built where it will stay, which is `None` after an error. A gate with
+    /// [`Fixed`](crate::Fixed) storage is large, and returning one takes that much stack again.
+    pub fn new_in(
+        place: &mut Option<Self>,
+        policy: Policy<S>,
+        slots: S::Slots,
+        observer: S::Observer,
+        config: &Config,
+        now: Now,
+    ) -> Result<(), Error<'static>> {
+        *place = None;
+        if !Tickets::<S>::fit(slots.len(), policy.units.len()) {
+            return Err(Error::Full("tickets"));
+        }
         let secret = Secret::new(&config.seed);
         let salt = secret.tag(0);
-        let mut gate = Self {
+        let gate = place.insert(Self {
             roster: Roster::new(salt),
             kinds: Kinds::new(),
             accounts: Accounts::new(),
-            tickets: Tickets::new(slots, policy.units.len()).ok_or(Error::Full("tickets"))?,
+            tickets: Tickets::new(slots, policy.units.len()),
             holds: Holds::new(config.max_holds),
             keys: ExtraMap::<S, _>::with_room(INITIAL_ROOM),
             work_items: WorkItems::new(salt),
@@ -151,10 +170,13 @@ impl<S: Storage> Gate<S> {
             first_epoch: salt as u32,
             mode: config.mode,
             test: config.test,
-        };
-        gate.require_room_for(&gate.policy)?;
-        gate.adopt_policy();
-        Ok(gate)
+        });
+        let room = gate.require_room_for(&gate.policy);
+        match room {
+            Ok(()) => gate.adopt_policy(),
+            Err(_) => *place = None,
+        }
+        room
     }
 
     /// A handle for checking tickets on other threads.

@@ -211,6 +211,9 @@ impl<S: Storage> Roster<S> {
         let is_new_name = |role, name: &str| !known.is_some_and(|id| self.has_name(id, role, name));
         let mut bindings = aliases.iter().filter(|name| is_new_name(Role::Alias, name)).count();
         if let Some(callsign) = callsign {
+            if !cfg!(feature = "unicode-callsigns") && !callsign.is_ascii() {
+                return Err(Error::Invalid(callsign, "it needs the feature unicode-callsigns"));
+            }
             let folded =
                 names::fold(callsign).ok_or(Error::Limit("bytes in a name", limits::NAME_BYTES))?;
             vet_name(callsign, &folded)?;

@@ -53,7 +53,7 @@ impl Default for Binding {
 /// `name` in lower case, unless that is too long to be a name.
 pub(super) fn fold(name: &str) -> Option<heapless::String<NAME_BYTES, u8>> {
     let mut folded = heapless::String::new();
-    if name.is_ascii() {
+    if !cfg!(feature = "unicode-callsigns") || name.is_ascii() {
         folded.push_str(name).ok()?;
         folded.make_ascii_lowercase();
     } else {

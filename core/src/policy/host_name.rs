@@ -7,7 +7,7 @@ pub(super) type HostName = heapless::String<253, u8>;
 
 /// Lower case and with no trailing dot, or `None` for anything but a bare ASCII host.
 pub(super) fn normalize<'a>(name: &'a str, buffer: &'a mut HostName) -> Option<&'a str> {
-    if name.contains(':') {
+    if cfg!(feature = "ipv6") && name.contains(':') {
         write!(buffer, "{}", name.parse::<Ipv6Addr>().ok()?).ok()?;
         return Some(buffer);
     }

@@ -126,13 +126,18 @@ pub(crate) struct Tickets<S: Storage> {
 
 impl<S: Storage> Tickets<S> {
     /// `None` if the storage cannot hold a ticket for each slot.
-    pub(crate) fn new(slots: S::Slots, units: usize) -> Option<Self> {
+    pub(crate) fn fit(capacity: usize, units: usize) -> bool {
+        capacity <= <S::PerTicket<Row>>::CEILING.min(u32::MAX as usize - 1)
+            && capacity.checked_mul(units).is_some_and(|all| all <= <S::PerTally<Tally>>::CEILING)
+    }
+
+    /// For as many as [`fit`](Self::fit).
+    #[inline(always)]
+    pub(crate) fn new(slots: S::Slots, units: usize) -> Self {
         let capacity = slots.len();
-        let fits = capacity <= <S::PerTicket<Row>>::CEILING.min(u32::MAX as usize - 1)
-            && capacity.checked_mul(units)? <= <S::PerTally<Tally>>::CEILING;
         // They may have served another gate.
         slots.iter().for_each(|slot| slot.keep_sinks(0));
-        fits.then(|| Self {
+        Self {
             slots,
             rows: Table::with_room(capacity),
             tallies: Table::with_room(capacity * units),
@@ -143,7 +148,7 @@ impl<S: Storage> Tickets<S> {
             free: None,
             oldest_revoked: None,
             newest_revoked: None,
-        })
+        }
     }
 
     #[inline]
