@@ -1,0 +1,1 @@
+/* The board's interrupt handlers: this example has none. */

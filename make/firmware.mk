@@ -1,0 +1,16 @@
+# The core on a Cortex-M4.
+
+.PHONY: core-m4 firmware
+
+M4 := thumbv7em-none-eabi
+# The target's own library if it is installed or rustup can add it. If not, core is built from rust-src.
+M4_CARGO = $(shell test -d "$$(rustc --print target-libdir --target $(M4))" \
+	|| rustup target add $(M4) >/dev/null 2>&1 \
+	&& echo cargo || echo RUSTC_BOOTSTRAP=1 cargo -Zbuild-std=core)
+
+core-m4:
+	$(M4_CARGO) build --locked -p workticket --target $(M4)
+
+# It needs qemu-system-arm.
+firmware:
+	cd examples/firmware && $(M4_CARGO) run --locked --release </dev/null
