@@ -10,7 +10,7 @@ static char words[7][64];
 
 #define IS(verb) (strcmp(words[0], verb) == 0)
 #define AT(place) ((unsigned char)words[place][0])
-#define GIVEN(place) (AT(place) == '-' ? NULL : words[place])
+#define GIVEN(place) (AT(place) != '-')
 #define NUMBER(place) strtoull(words[place], NULL, 10)
 #define TOKENS(place) &(wt_amount){"tokens", NUMBER(place)}, 1
 
@@ -32,7 +32,7 @@ static wt_result play(void) {
     wt_principal principal = {sizeof principal, words[1], words[2], .account = "crew"};
     if (IS("enroll")) return wt_enroll(gate, &principal);
     if (IS("decide")) return decide();
-    if (IS("check")) return wt_check(gate, tickets[AT(1)], sink, GIVEN(3));
+    if (IS("check")) return wt_check(gate, tickets[AT(1)], sink, GIVEN(3) ? words[3] : NULL);
     if (IS("hold")) return wt_hold_take(gate, tickets[AT(2)], WT_SINK_MODEL, NULL, TOKENS(3), &holds[AT(1)]);
     if (IS("settle")) return wt_hold_settle(gate, holds[AT(1)], TOKENS(2));
     if (IS("release")) return wt_hold_release(gate, holds[AT(1)]);

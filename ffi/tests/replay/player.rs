@@ -61,7 +61,8 @@ impl Player {
                 self.tickets[ticket].check(Sink::from_name(sink).expect("a sink"), given(name))
             }
             ["hold", label, ticket, tokens] => {
-                let hold = self.tickets[ticket].hold(Sink::Model, None, &[("tokens", number(tokens))]);
+                let hold =
+                    self.tickets[ticket].hold(Sink::Model, None, &[("tokens", number(tokens))]);
                 self.holds.insert(label.into(), hold?);
                 Ok(())
             }
