@@ -31,6 +31,8 @@ mod gate;
 mod heap;
 mod hold;
 mod policy;
+#[cfg(feature = "report")]
+pub mod report;
 mod request;
 mod status;
 pub mod store;

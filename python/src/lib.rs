@@ -15,6 +15,7 @@ mod hold;
 mod lists;
 mod outcome;
 mod policy;
+mod report;
 mod seal;
 mod shortcut;
 mod sinks;
@@ -46,6 +47,8 @@ mod _native {
     use crate::outcome::{Denial, Escalation};
     #[pymodule_export]
     use crate::policy::describe_policy;
+    #[pymodule_export]
+    use crate::report::read_report;
     #[pymodule_export]
     use crate::store::{StoreReader, send_order, waiting_stops};
     #[pymodule_export]

@@ -29,6 +29,7 @@ COMMANDS: list[str] = [
     "orders",
     "log",
     "verify",
+    "report",
     "policy",
     "explain",
     "keygen",

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +16,7 @@ from workticket import StoreError, StoreReader, _native
 from workticket.cli import Subparsers, printable
 
 STORE_VARIABLE = "WORKTICKET_STORE"
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def add_command(
@@ -137,3 +140,15 @@ def whole_number(text: str) -> int:
     if digits.isascii() and digits.isdigit() and len(digits) <= 20 and int(digits) < 2**64:
         return int(digits)
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 2**64 - 1")
+
+
+def time_or_age(text: str) -> float:
+    """Parse ISO 8601 or an age such as ``15m`` into Unix seconds, as an argparse type."""
+    if age := re.fullmatch(r"([0-9]{1,12})([smhd])", text):
+        return time.time() - int(age[1]) * _SECONDS_IN[age[2]]
+    try:
+        when = datetime.fromisoformat(text)
+    except ValueError:
+        message = f"{text!r} is neither a time such as 2030-01-31T09:00 nor an age such as 15m"
+        raise argparse.ArgumentTypeError(message) from None
+    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()

@@ -5,15 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 import re
-import time
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from workticket.cli import OK, Subparsers, printable
-from workticket.cli._store import LocalStore, add_command, moment, whole_number
+from workticket.cli._store import LocalStore, add_command, moment, time_or_age, whole_number
 
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _FIELDS = ("ticket", "related", "principal", "kind", "account", "sink", "name", "work_item")
 _VERDICT_FIELDS = ("code", "cause", "observed", "detail")
 _RELATED = {
@@ -47,8 +44,8 @@ def register(subparsers: Subparsers) -> None:
     add("--ticket", type=whole_number, metavar="ID", help="of this ticket and its descendants")
     add("--code", action="append", help="with this reason code; may be repeated")
     add("--event", action="append", help="of this sort, such as denied; may be repeated")
-    add("--since", type=_time, metavar="TIME", help="at or after this time")
-    add("--until", type=_time, metavar="TIME", help="before this time")
+    add("--since", type=time_or_age, metavar="TIME", help="at or after this time")
+    add("--until", type=time_or_age, metavar="TIME", help="before this time")
     add("--after", type=whole_number, default=0, metavar="N", help="numbered above N")
     add("-f", "--follow", action="store_true", help="then wait for more, until interrupted")
 
@@ -90,14 +87,3 @@ def _quoted(value: object) -> str:
     """So that no text can pass for another field."""
     text = str(value)
     return text if _PLAIN.fullmatch(text) else json.dumps(text, ensure_ascii=False)
-
-
-def _time(text: str) -> float:
-    if age := re.fullmatch(r"([0-9]{1,12})([smhd])", text):
-        return time.time() - int(age[1]) * _SECONDS_IN[age[2]]
-    try:
-        when = datetime.fromisoformat(text)
-    except ValueError:
-        message = f"{text!r} is neither a time such as 2030-01-31T09:00 nor an age such as 15m"
-        raise argparse.ArgumentTypeError(message) from None
-    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
