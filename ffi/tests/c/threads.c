@@ -52,6 +52,7 @@ static void *check_until_done(void *unused) {
         last = done;
         wt_result result = wt_check(gate, ticket, WT_SINK_TOOL, "read_file");
         CHECK((result == WT_OK && !last) || result == WT_TICKET_REVOKED || result == WT_ERR_HANDLE);
+        sched_yield(); // Valgrind runs one thread at a time.
     }
     return unused;
 }
