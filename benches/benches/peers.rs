@@ -165,6 +165,16 @@ fn signed_tokens(table: &mut Table, workload: &Workload) {
                 |&tool| check(tool),
             );
         };
+        let gate = subject::host(workload, &[], Options::default());
+        let mut chain = vec![gate.admit(&TURN).expect("it is admitted")];
+        for parent in 0..depth - 1 {
+            chain.push(chain[parent].delegate(&TURN).expect("it is admitted"));
+        }
+        let seal = chain[depth - 1].seal("notes").expect("it is live");
+        tools("workticket-host, unsealed and checked", &|tool| {
+            let ticket = gate.unseal(seal.as_str(), "notes");
+            ticket.is_ok_and(|ticket| ticket.check(Sink::Tool, Some(&workload.tools[tool])).is_ok())
+        });
         let biscuit = Biscuit::new(workload, agent, depth);
         tools("Biscuit, verified once", &|tool| biscuit.check(tool));
         tools("Biscuit, parsed and verified", &|tool| biscuit.verify_and_check(tool));

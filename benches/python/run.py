@@ -47,6 +47,7 @@ COMPARISONS = [
         Comparison(
             f"check a token, depth {links}",
             [
+                ours(partial(subject.unseal_and_check, links)),
                 Contender("Biscuit, verified once", partial(biscuit.check, links)),
                 Contender("Biscuit, parsed and verified", partial(biscuit.verify_and_check, links)),
                 Contender("Tenuo, chain verified", partial(tenuo.verify_and_check, links)),

@@ -114,3 +114,14 @@ def guarded_call(*, counted: bool = False) -> Case:
     case = Case('call("text")', "call", [gate.guard("tool", tool)(echo) for tool in AGENT.tools])
     case.mean, case.p999 = ticket.bind(case.mean), ticket.bind(case.p999)
     return case
+
+
+def unseal_and_check(depth: int) -> Case:
+    gate = crew()
+    [ticket] = tickets(gate, 1)
+    for _ in range(1, depth):
+        ticket = ticket.delegate(AGENT.name, KIND)
+    seal = ticket.seal(audience="notes")
+    verify_scope(lambda tool: gate.unseal(seal, audience="notes").check("tool", tool), wt.Refused)
+    statement = 'gate.unseal(seal, audience="notes").check("tool", tool)'
+    return Case(statement, "tool", AGENT.tools, gate=gate, seal=seal, keep_open=ticket)

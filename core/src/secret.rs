@@ -1,6 +1,6 @@
 //! Everything that the gate derives from its seed.
 
-use core::hash::{Hash, Hasher};
+use core::hash::Hash;
 
 use siphasher::{sip::SipHasher13, sip128, sip128::Hasher128};
 
@@ -20,9 +20,7 @@ impl Secret {
     /// is free to seed things that are not secret.
     #[inline(always)]
     pub(crate) fn tag(&self, id: u64) -> u64 {
-        let mut hasher = SipHasher13::new_with_keys(self.tags.0, self.tags.1);
-        hasher.write_u64(id);
-        hasher.finish()
+        SipHasher13::new_with_keys(self.tags.0, self.tags.1).hash(&id.to_le_bytes())
     }
 
     /// Wide and keyed, so equal digests stand for equal values.

@@ -175,7 +175,7 @@ impl<S: Storage> Policy<S> {
         self.patterns.len()
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn word<'a>(&self, space: Space, name: &'a str) -> Result<Id, Error<'a>> {
         let hash = hash_text(space as u64, name.as_bytes());
         self.words
@@ -236,7 +236,7 @@ impl<S: Storage> Policy<S> {
     fn bits<'a>(&self, space: Space, names: &[&'a str]) -> Result<u64, Error<'a>> {
         let mut bits = 0;
         for name in names {
-            bits |= 1 << self.place(space, name)?;
+            bits |= 1 << self.words[self.word(space, name)?].place;
         }
         Ok(bits)
     }
