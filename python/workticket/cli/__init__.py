@@ -25,6 +25,7 @@ __all__ = ["BAD_INPUT", "FAILED", "OK", "Subparsers", "main", "printable"]
 
 # In the order that --help lists them.
 COMMANDS: list[str] = [
+    "demo",
     "status",
     "orders",
     "log",
