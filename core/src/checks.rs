@@ -52,6 +52,7 @@ pub(crate) struct Case<'a, S: Storage> {
     pub(crate) approval: Option<ApprovalState>,
     pub(crate) hooks: HookVerdict,
     pub(crate) vessel_stopped: bool,
+    pub(crate) fleet_lost: bool,
     pub(crate) agent_stopped: bool,
 }
 
@@ -90,7 +91,8 @@ impl<S: Storage> Case<'_, S> {
 
     #[inline(always)]
     fn vessel_stop(&self) -> Verdict {
-        require(!self.vessel_stopped || self.standing.essential, Code::VesselStopped)
+        let code = if self.vessel_stopped { Code::VesselStopped } else { Code::FleetLost };
+        require(!(self.vessel_stopped | self.fleet_lost) || self.standing.essential, code)
     }
 
     #[inline(always)]

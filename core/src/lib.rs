@@ -61,6 +61,7 @@ mod policy;
 mod record;
 mod request;
 mod secret;
+mod share;
 mod storage;
 mod tickets;
 mod vocabulary;
@@ -83,6 +84,7 @@ pub use policy::{
 };
 pub use record::{Entry, Event, Field, Fragment, Record, RecordHealth, link};
 pub use request::{Prepared, Request};
+pub use share::{Share, Usage};
 pub use storage::{Fixed, Storage, Table, Text};
 pub use tickets::{Checker, Slot, Ticket};
 pub use vocabulary::{Cause, Check, Code, EventKind, Observed, Origin, Sink, Space};

@@ -35,6 +35,9 @@ pub trait Observer {
 
     /// A hold that was refused with `budget_held` might now get another answer.
     fn room_changed(&mut self) {}
+
+    /// The lease on a shared account is past its low mark, or was too small for a call.
+    fn lease_low(&mut self) {}
 }
 
 impl Observer for () {}

@@ -92,6 +92,8 @@ pub trait Storage: Sized {
     type PerExtra<T>: Table<T>;
     /// An item for each entry of the record's ring.
     type PerEvent<T>: Table<T>;
+    /// An item for each account, once the gate shares them with a fleet. [`Fixed`] has none.
+    type PerShare<T>: Table<T>;
 }
 
 /// Storage inside the gate's own value, for programs with no allocator.
@@ -151,4 +153,5 @@ impl<
     type PerRule<T> = heapless::Vec<T, RULES>;
     type PerExtra<T> = heapless::Vec<T, EXTRAS>;
     type PerEvent<T> = heapless::Vec<T, EVENTS>;
+    type PerShare<T> = heapless::Vec<T, 0>;
 }

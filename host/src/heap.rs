@@ -29,6 +29,7 @@ impl<O: Observer> Storage for Heap<O> {
     type PerRule<T> = HeapTable<T>;
     type PerExtra<T> = HeapTable<T>;
     type PerEvent<T> = HeapTable<T>;
+    type PerShare<T> = HeapTable<T>;
 }
 
 /// A `Vec` as a [`Table`].

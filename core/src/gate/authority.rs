@@ -113,6 +113,8 @@ impl<S: Storage> Gate<S> {
         let mut case = self.live_case(id, &ask);
         // A blocked work item keeps new work out, and lets running work finish.
         case.work_item.blocked = false;
+        // The ticket is to pass again once the fleet is back.
+        case.fleet_lost = false;
         if self.tickets.rows[id].would_deny.is_none()
             && case.judge(Check::Scope, Mode::ENFORCE).denial.is_some()
         {

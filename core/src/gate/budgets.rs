@@ -48,7 +48,7 @@ impl<S: Storage> Gate<S> {
     /// Where an account stands.
     pub fn balance<'a>(&mut self, account: &'a str, now: Now) -> Result<Balance, Error<'a>> {
         self.advance(now);
-        Ok(self.accounts.get(self.accounts.named(account)?).balance())
+        Ok(self.accounts.balance(self.accounts.named(account)?))
     }
 
     /// Raises one account's limit until its window ends. The accounts above it keep theirs.
@@ -61,9 +61,7 @@ impl<S: Storage> Gate<S> {
         self.advance(now);
         let id = self.accounts.named(account)?;
         let amounts = self.policy.amounts(amounts)?.map(|amount| amount.unwrap_or(0));
-        for (top_up, amount) in self.accounts.get_mut(id).current.top_up.iter_mut().zip(amounts) {
-            *top_up = top_up.saturating_add(amount);
-        }
+        self.accounts.top_up(id, &amounts);
         let event = Event { amounts, account: Some(id), ..self.event(EventKind::ToppedUp) };
         self.record.write(event, &Texts::default());
         self.observer.room_changed();
@@ -99,10 +97,10 @@ impl<S: Storage> Gate<S> {
             room = room.max(tally.cap.room(tally.spent, tally.held, wanted));
             unreserved = unreserved.saturating_sub(tally.reserved);
         }
-        if unreserved == 0 {
+        let row = &self.tickets.rows[ticket];
+        if unreserved == 0 && self.accounts.backs_reservations(row.account, unit) {
             return room;
         }
-        let row = &self.tickets.rows[ticket];
         let overdraws =
             row.may_overdraw >> unit & 1 == 1 && self.tickets.tallies(ticket)[unit].cap.is_finite();
         room.max(match self.accounts.room(row.account, unit, unreserved, overdraws) {

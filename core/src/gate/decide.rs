@@ -273,6 +273,7 @@ impl<S: Storage> Gate<S> {
             approval: None,
             hooks: HookVerdict::Passed,
             vessel_stopped: self.vessel_stop.is_some(),
+            fleet_lost: self.fleet_lost,
             agent_stopped: principal.is_some_and(|principal| principal.is_stopped()),
         }
     }
@@ -300,6 +301,9 @@ impl<S: Storage> Gate<S> {
     #[inline(never)]
     fn deny(&mut self, request: &Request, ask: &Ask, denial: Denial) -> Outcome {
         self.counts.denied += 1;
+        if denial.code == Code::BudgetHeld {
+            self.note_short_request(request, ask);
+        }
         self.record_denial(request, ask.who.principal(), Some(ask.kind), denial, false);
         Outcome::Denied(denial)
     }

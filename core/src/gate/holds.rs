@@ -230,6 +230,10 @@ impl<S: Storage> Gate<S> {
         let named = match error {
             HoldError::Invalid(_) => self.excuse_amounts(ticket, effect, amounts).ok_or(error)?,
             HoldError::Refused(code) => {
+                if code == Code::BudgetHeld {
+                    let named = self.with_each(effect.sink, self.declared_amounts(amounts));
+                    self.note_short_hold(ticket, &named.map(|amount| amount.unwrap_or(0)));
+                }
                 self.refuse(ticket, effect, code).map_err(|_| error)?;
                 self.declared_amounts(amounts)
             }

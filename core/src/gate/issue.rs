@@ -107,7 +107,7 @@ impl<S: Storage> Gate<S> {
             tag,
             classes: terms.classes,
             open_sinks,
-            expires,
+            expires: expires.min(self.tickets.horizon),
             epoch: self.epoch,
             principal,
         };

@@ -4,6 +4,7 @@ mod approvals;
 mod authority;
 mod budgets;
 mod decide;
+mod fleet;
 mod holds;
 mod inspect;
 mod issue;
@@ -115,6 +116,7 @@ pub struct Gate<S: Storage> {
     first_epoch: u32,
     mode: Mode,
     test: bool,
+    fleet_lost: bool,
 }
 
 impl<S: Storage> Gate<S> {
@@ -170,6 +172,7 @@ impl<S: Storage> Gate<S> {
             first_epoch: salt as u32,
             mode: config.mode,
             test: config.test,
+            fleet_lost: false,
         });
         let room = gate.require_room_for(&gate.policy);
         match room {
@@ -271,6 +274,7 @@ impl<S: Storage> Gate<S> {
             }
             self.end_tree(id, Cause::Expired);
         }
+        let next_expiry = next_expiry.min(self.review_contact());
         self.next_due = next_expiry.min(self.lapse_holds()).min(self.expire_approvals());
     }
 

@@ -126,6 +126,9 @@ impl<S: Storage> Gate<S> {
         if slot.open_sinks() & effect.sink.bit() == 0 {
             return Err(Code::BudgetExhausted);
         }
+        if self.fleet_lost && !self.works_without_fleet(id) {
+            return Err(Code::FleetLost);
+        }
         Ok(Some(id))
     }
 

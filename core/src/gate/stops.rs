@@ -125,7 +125,7 @@ impl<S: Storage> Gate<S> {
         });
     }
 
-    fn is_essential(&self, principal: Option<PrincipalId>) -> bool {
+    pub(super) fn is_essential(&self, principal: Option<PrincipalId>) -> bool {
         principal.is_some_and(|id| self.roster.get(id).standing.essential)
     }
 

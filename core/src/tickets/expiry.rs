@@ -13,8 +13,15 @@ impl<S: Storage> Tickets<S> {
 
     pub(crate) fn extend(&mut self, id: Id, expires: u64) {
         self.rows[id].expires = expires;
-        self.slots[id].set_expiry(expires);
+        self.slots[id].set_expiry(expires.min(self.horizon));
         self.seat(id, self.rows[id].heap_place as usize);
+    }
+
+    pub(crate) fn set_horizon(&mut self, horizon: u64) {
+        self.horizon = horizon;
+        for &id in &self.by_expiry[..self.live] {
+            self.slots[id].set_expiry(self.rows[id].expires.min(horizon));
+        }
     }
 
     #[inline(always)]

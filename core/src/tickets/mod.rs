@@ -114,6 +114,8 @@ pub(crate) struct Tickets<S: Storage> {
     pub(crate) rows: S::PerTicket<Row>,
     tallies: S::PerTally<Tally>,
     by_expiry: S::PerTicket<Id>,
+    /// No slot passes a check from this monotonic time on, whatever its ticket's expiry.
+    pub(crate) horizon: u64,
     units: usize,
     live: usize,
     capacity: usize,
@@ -142,6 +144,7 @@ impl<S: Storage> Tickets<S> {
             rows: Table::with_room(capacity),
             tallies: Table::with_room(capacity * units),
             by_expiry: Table::with_room(capacity),
+            horizon: u64::MAX,
             units,
             live: 0,
             capacity,

@@ -1,5 +1,7 @@
 //! Accounts: limits that many tickets share, window by window.
 
+mod shared;
+
 use core::iter::successors;
 
 use crate::amount::{Amounts, Limit, Limits, NO_LIMITS, Room};
@@ -8,7 +10,8 @@ use crate::error::Error;
 use crate::limits;
 use crate::observer::{Observer, Spender, Spending};
 use crate::policy::{Policy, Window};
-use crate::storage::{Storage, Text};
+use crate::share::Shared;
+use crate::storage::{Storage, Table, Text};
 use crate::vocabulary::Space;
 
 index_type! {
@@ -68,28 +71,55 @@ impl<T: Default> Default for Account<T> {
 }
 
 impl<T> Account<T> {
-    #[inline]
-    fn limit(&self, unit: usize) -> Limit {
-        self.limit[unit].plus(self.current.top_up[unit])
+    /// The limit, and what other gates have spent of it.
+    #[inline(always)]
+    fn bounds(&self, shared: Option<&Shared>, unit: usize) -> (Limit, u64) {
+        match shared {
+            None => (self.limit[unit].plus(self.current.top_up[unit]), 0),
+            Some(Shared { share, .. }) => {
+                (self.limit[unit].plus(share.top_up[unit]), share.elsewhere[unit])
+            }
+        }
     }
 
-    pub(crate) fn balance(&self) -> Balance {
-        let (spent, held) = (self.current.spent, self.held);
-        let limit = core::array::from_fn(|unit| self.limit(unit));
-        let left = core::array::from_fn(|unit| limit[unit].left(spent[unit], held[unit]));
-        Balance { limit, spent, held, left }
+    #[inline(always)]
+    fn used(&self, unit: usize) -> u64 {
+        self.current.spent[unit].saturating_add(self.held[unit])
+    }
+
+    #[inline(always)]
+    fn room(&self, shared: Option<&Shared>, unit: usize, wanted: u64) -> Room {
+        let (limit, elsewhere) = self.bounds(shared, unit);
+        let spent = self.current.spent[unit].saturating_add(elsewhere);
+        let room = limit.room(spent, self.held[unit], wanted);
+        let is_past_lease = shared.is_some_and(|shared| {
+            limit.is_finite() && self.used(unit).saturating_add(wanted) > shared.share.lease[unit]
+        });
+        if is_past_lease { room.max(Room::Held) } else { room }
+    }
+
+    fn start_window(&mut self, shared: Option<&mut Shared>, ends: u64) {
+        if let Some(shared) = shared {
+            shared.share.turn(&self.current.spent, ends == self.window.end(self.current.ends));
+            shared.need = Amounts::default();
+        }
+        self.current = WindowSpend { ends, ..Default::default() };
     }
 }
 
 pub(crate) struct Accounts<S: Storage> {
     table: ExtraMap<S, Account<S::Text>>,
+    /// Empty, or one for each account once the gate has joined a fleet.
+    shares: S::PerShare<Shared>,
+    is_shared: bool,
     /// No window ends before this wall-clock time.
     pub(crate) next_turn: u64,
 }
 
 impl<S: Storage> Accounts<S> {
     pub(crate) fn new() -> Self {
-        Self { table: ExtraMap::<S, _>::with_room(0), next_turn: u64::MAX }
+        let (table, shares) = (ExtraMap::<S, _>::with_room(0), Table::with_room(0));
+        Self { table, shares, is_shared: false, next_turn: u64::MAX }
     }
 
     #[inline(always)]
@@ -118,6 +148,25 @@ impl<S: Storage> Accounts<S> {
             .ok_or(Error::Undeclared(Space::Account, name))
     }
 
+    pub(crate) fn balance(&self, id: AccountId) -> Balance {
+        let account = self.get(id);
+        let bounds: [_; limits::UNITS] =
+            core::array::from_fn(|unit| account.bounds(self.shares.get(id.index()), unit));
+        let (limit, held) = (bounds.map(|(limit, _)| limit), account.held);
+        let spent: Amounts =
+            core::array::from_fn(|unit| account.current.spent[unit].saturating_add(bounds[unit].1));
+        let left = core::array::from_fn(|unit| limit[unit].left(spent[unit], held[unit]));
+        Balance { limit, spent, held, left }
+    }
+
+    pub(crate) fn top_up(&mut self, id: AccountId, amounts: &Amounts) {
+        let shared = self.shares.get_mut(id.index()).map(|shared| &mut shared.share.top_up);
+        let own = &mut self.table[Id::at(id.index())].current.top_up;
+        for top_ups in shared.into_iter().chain([own]) {
+            *top_ups = core::array::from_fn(|unit| top_ups[unit].saturating_add(amounts[unit]));
+        }
+    }
+
     /// `id` and the accounts above it.
     #[inline]
     pub(crate) fn lineage(&self, id: Option<AccountId>) -> impl Iterator<Item = AccountId> {
@@ -140,10 +189,10 @@ impl<S: Storage> Accounts<S> {
         overdraws: bool,
     ) -> Room {
         let mut room = Room::Enough;
-        for account in self.lineage(id).map(|id| self.get(id)) {
+        for id in self.lineage(id) {
+            let account = self.get(id);
             if !(overdraws && account.overdraft) {
-                let (spent, held) = (account.current.spent[unit], account.held[unit]);
-                room = room.max(account.limit(unit).room(spent, held, wanted));
+                room = room.max(account.room(self.shares.get(id.index()), unit, wanted));
             }
         }
         room
@@ -151,14 +200,14 @@ impl<S: Storage> Accounts<S> {
 
     #[inline(always)]
     pub(crate) fn hold(&mut self, id: Option<AccountId>, unit: usize, amount: u64) {
-        self.each_up(id, |_, account| {
+        self.each_up(id, |account| {
             account.held[unit] = account.held[unit].saturating_add(amount)
         });
     }
 
     #[inline(always)]
     pub(crate) fn release(&mut self, id: Option<AccountId>, unit: usize, amount: u64) {
-        self.each_up(id, |_, account| {
+        self.each_up(id, |account| {
             account.held[unit] = account.held[unit].saturating_sub(amount)
         });
     }
@@ -171,31 +220,33 @@ impl<S: Storage> Accounts<S> {
         amount: u64,
         observer: &mut S::Observer,
     ) {
-        self.each_up(id, |id, account| {
-            let before = account.current.spent[unit];
-            let after = before.saturating_add(amount);
-            account.current.spent[unit] = after;
-            if let Some(limit) = account.limit(unit).get() {
-                observer.spent(&Spending {
-                    spender: Spender::Account(id),
-                    unit,
-                    before,
-                    after,
-                    limit,
-                });
+        let mut next = id;
+        while let Some(id) = next {
+            let (account, shared) =
+                (&mut self.table[Id::at(id.index())], self.shares.get(id.index()));
+            let (limit, elsewhere) = account.bounds(shared, unit);
+            let before = account.current.spent[unit].saturating_add(elsewhere);
+            account.current.spent[unit] = account.current.spent[unit].saturating_add(amount);
+            if let Some(limit) = limit.get() {
+                let (spender, after) = (Spender::Account(id), before.saturating_add(amount));
+                observer.spent(&Spending { spender, unit, before, after, limit });
+                if shared.is_some_and(|shared| account.used(unit) > shared.share.low_mark[unit]) {
+                    observer.lease_low();
+                }
             }
-        });
+            next = account.parent;
+        }
     }
 
     #[inline(always)]
     fn each_up(
         &mut self,
         mut next: Option<AccountId>,
-        mut change: impl FnMut(AccountId, &mut Account<S::Text>),
+        mut change: impl FnMut(&mut Account<S::Text>),
     ) {
         while let Some(id) = next {
             let account = self.get_mut(id);
-            change(id, account);
+            change(account);
             next = account.parent;
         }
     }
@@ -205,10 +256,9 @@ impl<S: Storage> Accounts<S> {
     pub(crate) fn turn_windows(&mut self, utc: u64) {
         self.next_turn = u64::MAX;
         for id in self.ids() {
-            let account = self.get_mut(id);
+            let account = &mut self.table[Id::at(id.index())];
             if utc >= account.current.ends && account.current.ends != u64::MAX {
-                account.current =
-                    WindowSpend { ends: account.window.end(utc), ..Default::default() };
+                account.start_window(self.shares.get_mut(id.index()), account.window.end(utc));
             }
             self.next_turn = self.next_turn.min(self.get(id).current.ends);
         }
@@ -257,6 +307,7 @@ impl<S: Storage> Accounts<S> {
             (account.limit, account.window, account.overdraft) =
                 (terms.limit, terms.window, terms.overdraft);
         }
+        self.add_shares();
         self.turn_windows(utc);
     }
 

@@ -1,0 +1,106 @@
+//! What accounts do only in a fleet.
+
+use super::{AccountId, Accounts};
+use crate::amount::Amounts;
+use crate::collections::Id;
+use crate::error::Error;
+use crate::limits::{KINDS, UNITS};
+use crate::observer::{Observer, Spender, Spending};
+use crate::share::{Share, Shared, Usage};
+use crate::storage::{Storage, Table};
+
+impl<S: Storage> Accounts<S> {
+    pub(crate) fn share_all(&mut self) -> Result<(), Error<'static>> {
+        // With less, a reload could bring an account that has no share, and so no lease to keep to.
+        if <S::PerShare<Shared>>::CEILING < <S::PerExtra<()>>::CEILING.min(KINDS) {
+            return Err(Error::Full("shared accounts"));
+        }
+        self.is_shared = true;
+        self.shares.fill(Shared::default());
+        self.add_shares();
+        Ok(())
+    }
+
+    pub(super) fn add_shares(&mut self) {
+        while self.is_shared
+            && self.shares.len() < self.table.len()
+            && self.shares.try_push(Shared::default()).is_ok()
+        {}
+    }
+
+    #[inline]
+    pub(crate) fn backs_reservations(&self, id: Option<AccountId>, unit: usize) -> bool {
+        self.shares.is_empty()
+            || self.lineage(id).all(|id| {
+                self.shares[id.index()].share.backs_reservations
+                    || !self.get(id).limit[unit].is_finite()
+            })
+    }
+
+    /// Notes that `wanted` more did not fit, in each account from `id` up whose lease is too small.
+    pub(crate) fn note_need(
+        &mut self,
+        mut next: Option<AccountId>,
+        wanted: &Amounts,
+        observer: &mut S::Observer,
+    ) {
+        while let Some(id) = next
+            && let Some(shared) = self.shares.get_mut(id.index())
+        {
+            let account = &self.table[Id::at(id.index())];
+            for unit in (0..UNITS).filter(|&unit| account.limit[unit].is_finite()) {
+                let need = account.used(unit).saturating_add(wanted[unit]);
+                if need > shared.share.lease[unit] {
+                    shared.need[unit] = shared.need[unit].max(need);
+                    observer.lease_low();
+                }
+            }
+            next = account.parent;
+        }
+    }
+
+    pub(crate) fn take_usage(&mut self, id: AccountId) -> Option<Usage> {
+        let shared = self.shares.get_mut(id.index())?;
+        let account = &self.table[Id::at(id.index())];
+        Some(Usage {
+            limit: account.limit,
+            window: account.window,
+            current: account.current,
+            held: account.held,
+            need: core::mem::take(&mut shared.need),
+            share: shared.share,
+        })
+    }
+
+    pub(crate) fn set_share(
+        &mut self,
+        id: AccountId,
+        ends: u64,
+        share: &Share,
+        observer: &mut S::Observer,
+    ) {
+        let is_news = |shared: &Shared| self.get(id).current.ends == ends && shared.share != *share;
+        if !self.shares.get(id.index()).is_some_and(is_news) {
+            return;
+        }
+        let before = self.balance(id).spent;
+        self.shares[id.index()].share = *share;
+        let balance = self.balance(id);
+        for (unit, (before, after)) in before.into_iter().zip(balance.spent).enumerate() {
+            if let Some(limit) = balance.limit[unit].get().filter(|_| after > before) {
+                let spender = Spender::Account(id);
+                observer.spent(&Spending { spender, unit, before, after, limit });
+            }
+        }
+        observer.room_changed();
+    }
+
+    pub(crate) fn follow_window(&mut self, id: AccountId, ends: u64) {
+        if let Some(shared) = self.shares.get_mut(id.index()) {
+            let account = &mut self.table[Id::at(id.index())];
+            if ends > account.current.ends {
+                account.start_window(Some(shared), ends);
+            }
+        }
+    }
+}

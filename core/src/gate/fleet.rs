@@ -1,0 +1,93 @@
+//! Being one gate of a fleet: working only while in contact with it, and only within leases.
+//!
+//! The host talks to the fleet. What it hears comes in here, so that no decision or check waits on it.
+
+use super::Gate;
+use crate::accounts::AccountId;
+use crate::amount::Amounts;
+use crate::clock::Now;
+use crate::collections::Id;
+use crate::error::Error;
+use crate::observer::Observer;
+use crate::record::Texts;
+use crate::request::{Ask, Request};
+use crate::share::{Share, Usage};
+use crate::storage::Storage;
+use crate::tickets::{Ticket, publish};
+use crate::vocabulary::EventKind;
+
+impl<S: Storage> Gate<S> {
+    /// Lets the gate work until the monotonic time `deadline`. From then until the next call, all
+    /// but the essential system principals get `fleet_lost`, though no ticket ends because of it.
+    /// It takes time in proportion to the live tickets.
+    pub fn keep_contact(&mut self, deadline: u64, now: Now) {
+        self.advance(now);
+        self.tickets.set_horizon(deadline);
+        publish();
+        self.catch_up();
+        self.observer.room_changed();
+    }
+
+    /// Whether the deadline had passed at the gate's last reading of the clock.
+    pub fn has_lost_fleet(&self) -> bool {
+        self.fleet_lost
+    }
+
+    /// From now on, every account is spent only within its [`Share`], which starts empty.
+    pub fn share_accounts(&mut self) -> Result<(), Error<'static>> {
+        self.accounts.share_all()
+    }
+
+    /// Where this gate stands with a shared account. It starts [`Usage::need`] afresh.
+    pub fn take_usage(&mut self, account: AccountId) -> Option<Usage> {
+        self.accounts.take_usage(account)
+    }
+
+    /// Puts in force what the fleet says of the window that `ends` then, unless that has ended.
+    pub fn set_share(&mut self, account: AccountId, ends: u64, share: &Share) {
+        self.accounts.set_share(account, ends, share, &mut self.observer);
+    }
+
+    /// Starts a shared account's window early, because a gate whose clock is ahead has started it.
+    pub fn follow_window(&mut self, account: AccountId, ends: u64) {
+        self.accounts.follow_window(account, ends);
+        self.observer.room_changed();
+    }
+
+    /// Returns when to look again.
+    pub(super) fn review_contact(&mut self) -> u64 {
+        let lost = self.tickets.horizon != u64::MAX && self.now.monotonic >= self.tickets.horizon;
+        if lost != core::mem::replace(&mut self.fleet_lost, lost) {
+            let detail = if lost { "lost" } else { "regained" };
+            self.record.write(self.event(EventKind::Note), &Texts { detail, ..Texts::name("fleet") });
+            self.observer.room_changed();
+        }
+        if lost { u64::MAX } else { self.tickets.horizon }
+    }
+
+    /// Whether it would outlive a stop of the vessel, which this gate may have missed.
+    #[cold]
+    pub(super) fn works_without_fleet(&self, id: Id) -> bool {
+        let mut lineage = self.tickets.lineage(Some(id));
+        lineage.all(|id| self.is_essential(self.tickets.slots[id].principal()))
+    }
+
+    #[cold]
+    pub(super) fn note_short_request(&mut self, request: &Request, ask: &Ask) {
+        let parent = request.parent.and_then(|parent| self.tickets.find_live(parent).ok());
+        let account = self.bare_case(ask, Ok(parent)).account();
+        let wanted = ask.estimate.map(|amount| amount.max(1));
+        self.accounts.note_need(account, &wanted, &mut self.observer);
+    }
+
+    #[cold]
+    pub(super) fn note_short_hold(&mut self, ticket: Option<Ticket>, amounts: &Amounts) {
+        let Some(id) = ticket.and_then(|ticket| self.tickets.find_live(ticket).ok()) else { return };
+        let wanted = core::array::from_fn(|unit| {
+            let tallies = self.tickets.lineage(Some(id)).map(|id| self.tickets.tallies(id).get(unit));
+            let reserved = tallies.flatten().map(|tally| tally.reserved);
+            reserved.fold(amounts[unit].max(1), u64::saturating_sub)
+        });
+        self.accounts.note_need(self.tickets.rows[id].account, &wanted, &mut self.observer);
+    }
+}
