@@ -26,6 +26,7 @@ mod callbacks;
 mod clock;
 mod error;
 mod events;
+pub mod fleet;
 mod fork;
 mod gate;
 mod heap;

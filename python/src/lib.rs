@@ -9,6 +9,7 @@ mod current;
 mod decide;
 mod errors;
 mod flight;
+mod fleet;
 mod gate;
 mod guard;
 mod hold;
@@ -37,6 +38,8 @@ mod _native {
     use crate::errors::explain_code;
     #[pymodule_export]
     use crate::flight::Lineage;
+    #[pymodule_export]
+    use crate::fleet::{Member, Tail, lift_line, shared_balance, standing_stops, stop_line};
     #[pymodule_export]
     use crate::gate::Gate;
     #[pymodule_export]

@@ -44,11 +44,7 @@ impl Gate {
     ) -> Result<Stopped, Error> {
         self.command(|state, now| {
             state.require_open()?;
-            state.keeping.stops_changed = true;
-            Ok(match name {
-                Some(name) => state.core.stop(name, reason, now),
-                None => state.core.stop_vessel(reason, now),
-            })
+            state.stop(name, reason, now)
         })
     }
 

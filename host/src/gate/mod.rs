@@ -30,6 +30,7 @@ use watch::Keeper;
 use crate::callbacks::{self, Callback};
 use crate::clock::{Clock, Reading, TestClock};
 use crate::error::Error;
+use crate::fleet::Fleet;
 use crate::fork;
 use crate::heap::Heap;
 use crate::policy::Policy;
@@ -112,6 +113,7 @@ pub(crate) struct State {
     /// The requests behind the approvals that the core knows, and a few that it has forgotten.
     pub(crate) asked: HashMap<u64, Arc<OwnedRequest>>,
     pub(crate) keeping: Keeping,
+    pub(crate) fleet: Fleet,
     pub(crate) policy_text: String,
     /// Each list of classes that has been in force, from the policy with that number on.
     class_names: Vec<(u32, Arc<[String]>)>,
@@ -177,6 +179,7 @@ impl Gate {
             store: OnceLock::new(),
             state: Arc::new(OwnLines(Mutex::new(State {
                 keeping: Keeping::default(),
+                fleet: Fleet::default(),
                 asked: HashMap::default(),
                 policy_text: policy.text,
                 class_names: vec![(

@@ -41,6 +41,7 @@ pub(crate) struct Notices {
     pub(super) on_room: Vec<Callback>,
     pub(super) on_near_limit: Vec<(u16, OnNearLimit)>,
     pub(super) sealed: Sealed,
+    pub(crate) on_fleet_work: Option<Callback>,
     crossings: Vec<(OnNearLimit, Spending)>,
     due: Vec<Callback>,
 }
@@ -64,6 +65,10 @@ impl Notices {
             self.endings.remove(&ticket);
         }
         cause
+    }
+
+    pub(crate) fn wake_member(&mut self) {
+        self.due.extend(self.on_fleet_work.take());
     }
 
     pub(super) fn awaits_time(&self) -> bool {
@@ -112,6 +117,10 @@ impl Observer for Notices {
                 self.crossings.push((Arc::clone(callback), *spending));
             }
         }
+    }
+
+    fn lease_low(&mut self) {
+        self.wake_member();
     }
 
     #[inline]

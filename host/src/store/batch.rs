@@ -77,6 +77,7 @@ impl Mirror {
         }
         if take(&mut state.keeping.stops_changed) {
             self.note_stops(&state.core, &mut rows);
+            rows.extend(state.fleet.enlistment.as_ref().map(Row::put));
         }
         Batch { blocks: Vec::new(), rows, last_id: state.core.last_id() }
     }

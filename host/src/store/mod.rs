@@ -51,6 +51,7 @@ pub use block::Head;
 pub use error::{StoreError, StoreErrorKind};
 pub use event::StoredEvent;
 pub use filter::{Cursor, Filter};
+pub(crate) use orders::random_hex;
 pub use orders::{OperatorKey, Order, Reply, send, waiting_stops};
 pub use outcomes::RecordedOutcome;
 pub use owner::close_all;

@@ -170,6 +170,10 @@ impl Store {
         Inbox::start(gate, &self.directory, self.key.clone(), self.run.clone(), is_open)
     }
 
+    pub(crate) fn key(&self) -> Option<&OperatorKey> {
+        self.key.as_ref()
+    }
+
     pub(crate) fn flush(&self) -> Result<(), Error> {
         match self.shared.with(|writer| writer.write(Synced::Now)) {
             Ok(_) | Err(Error::Closed) => Ok(()),
@@ -201,7 +205,7 @@ impl Store {
     }
 
     /// Reads what is on the disk, after trying to bring that up to date.
-    pub(super) fn reader(&self) -> Result<Reader, Error> {
+    pub(crate) fn reader(&self) -> Result<Reader, Error> {
         _ = self.shared.with(|writer| writer.write(Synced::Soon));
         Ok(Reader::open(&self.directory)?)
     }

@@ -51,6 +51,7 @@ impl State {
             };
             self.core.restore_stop(&info, &borrowed(&stop.marked));
         }
+        self.fleet.enlistment.clone_from(&saved.enlistment);
         for spend in &saved.spends {
             let account = self.keeping.unclaimed_spend.entry(spend.account.clone()).or_default();
             account.insert(spend.unit.clone(), spend.clone());

@@ -11,6 +11,7 @@ use workticket::Now;
 use super::Head;
 use super::error::Fault;
 use crate::error::Error;
+use crate::fleet::Enlistment;
 use crate::gate::State;
 
 pub(super) trait Saved: Serialize + DeserializeOwned {
@@ -108,13 +109,7 @@ impl Grant {
     pub(crate) fn apply(&self, state: &mut State, now: Now) -> Result<bool, Error> {
         state.require_open()?;
         match self {
-            Self::Lift { name } => {
-                state.keeping.stops_changed = true;
-                Ok(match name {
-                    Some(name) => state.core.lift(name, now),
-                    None => state.core.lift_vessel(now),
-                })
-            }
+            Self::Lift { name } => state.lift(name.as_deref(), now),
             Self::TopUp { account, amounts } => {
                 let amounts: Vec<_> =
                     amounts.iter().map(|(unit, amount)| (unit.as_str(), *amount)).collect();
@@ -170,6 +165,10 @@ impl Saved for SavedStop {
     }
 }
 
+impl Saved for Enlistment {
+    const SECTION: &str = "fleet";
+}
+
 /// One unit of one account. A policy that lacks either leaves the row alone.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedSpend {
@@ -213,6 +212,7 @@ pub(super) struct Snapshot {
     pub(super) ledger: Ledger,
     pub(super) principals: Vec<SavedPrincipal>,
     pub(super) stops: Vec<SavedStop>,
+    pub(super) enlistment: Option<Enlistment>,
     pub(super) spends: Vec<SavedSpend>,
     pub(super) holds: Vec<SavedHold>,
 }
@@ -226,6 +226,7 @@ impl Snapshot {
             ledger: Ledger::only(&moment)?,
             principals: SavedPrincipal::all(&moment)?,
             stops,
+            enlistment: Enlistment::all(&moment)?.pop(),
             spends: SavedSpend::all(&moment)?,
             holds: SavedHold::all(&moment)?,
         })

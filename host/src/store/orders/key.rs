@@ -29,11 +29,11 @@ impl OperatorKey {
         }
     }
 
-    pub(super) fn sign(&self, run: &str, line: &str) -> String {
+    pub(crate) fn sign(&self, run: &str, line: &str) -> String {
         hex::encode(self.over(run, line).finalize().into_bytes())
     }
 
-    pub(super) fn has_signed(&self, run: &str, line: &str, signature: &str) -> bool {
+    pub(crate) fn has_signed(&self, run: &str, line: &str, signature: &str) -> bool {
         hex::decode(signature).is_ok_and(|tag| self.over(run, line).verify_slice(&tag).is_ok())
     }
 

@@ -132,7 +132,7 @@ pub(super) fn make_directories(directory: &Path) -> io::Result<()> {
     [ORDERS, REPLIES].iter().try_for_each(|name| fs::create_dir_all(directory.join(name)))
 }
 
-pub(super) fn random_hex<const BYTES: usize>() -> io::Result<String> {
+pub(crate) fn random_hex<const BYTES: usize>() -> io::Result<String> {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(hex::encode(bytes))

@@ -1,0 +1,184 @@
+//! A gate's place in a fleet, for `workticket.nats`, which does the networking.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use workticket_host::Error;
+use workticket_host::fleet::{self, JoinOptions, Line, SharedBalance};
+
+use crate::callbacks::call;
+use crate::convert::plain;
+use crate::errors::OrRaise;
+use crate::gate::Gate;
+use crate::store::operator_key;
+
+/// Each method is the host layer's of the same name.
+#[pyclass(frozen, module = "workticket._native")]
+pub(crate) struct Member {
+    inner: Mutex<Option<fleet::Member>>,
+    #[pyo3(get)]
+    id: String,
+    #[pyo3(get)]
+    gate_id: String,
+    #[pyo3(get)]
+    beat: f64,
+}
+
+impl Member {
+    /// Lets other threads run, since a stop waits for callbacks that need the interpreter.
+    fn with<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&mut fleet::Member) -> Result<T, Error> + Send,
+    ) -> PyResult<T> {
+        let lock = || self.inner.lock().map_err(|_| Error::Broken);
+        py.detach(|| work(lock()?.as_mut().ok_or(Error::Closed)?)).or_raise(py)
+    }
+}
+
+#[pymethods]
+impl Member {
+    #[new]
+    fn new(
+        py: Python,
+        gate: &Gate,
+        timeout: f64,
+        slice: f64,
+        key: Option<&Bound<PyAny>>,
+    ) -> PyResult<Self> {
+        let timeout = Duration::try_from_secs_f64(timeout).unwrap_or_default();
+        let options =
+            JoinOptions { timeout, slice, operator_key: key.map(operator_key).transpose()? };
+        let member = py.detach(|| gate.inner.join(options)).or_raise(py)?;
+        Ok(Self {
+            id: member.id().into(),
+            gate_id: member.gate_id().into(),
+            beat: member.beat().as_secs_f64(),
+            inner: Mutex::new(Some(member)),
+        })
+    }
+
+    fn on_work(&self, py: Python, callback: Py<PyAny>) -> PyResult<()> {
+        self.with(py, |member| member.on_work(move || call(callback, ())))
+    }
+
+    fn time(&self, py: Python) -> PyResult<u64> {
+        self.with(py, |member| member.time())
+    }
+
+    fn keep_contact(&self, py: Python, time: u64) -> PyResult<()> {
+        self.with(py, |member| member.keep_contact(time))
+    }
+
+    fn is_lost(&self, py: Python) -> PyResult<bool> {
+        self.with(py, |member| member.is_lost())
+    }
+
+    fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        plain(py, &self.with(py, |member| member.report())?)
+    }
+
+    fn unlogged(&self, py: Python, all: bool) -> PyResult<Vec<(String, String)>> {
+        Ok(self.with(py, |member| member.unlogged(all))?.into_iter().map(pair).collect())
+    }
+
+    fn logged(&self, py: Python, id: &str) -> PyResult<()> {
+        self.with(py, |member| member.logged(id))
+    }
+
+    fn overhear(&self, py: Python, text: &[u8]) -> PyResult<()> {
+        self.with(py, |member| member.overhear(text))
+    }
+
+    fn read_log(&self, py: Python, lines: Vec<Vec<u8>>) -> PyResult<()> {
+        self.with(py, |member| member.read_log(&lines))
+    }
+
+    fn log_was_lost(&self, py: Python) -> PyResult<()> {
+        self.with(py, |member| member.log_was_lost())
+    }
+
+    fn read_ledger(&self, py: Python, key: &str, revision: u64, value: &[u8]) -> PyResult<()> {
+        self.with(py, |member| member.read_ledger(key, revision, value))
+    }
+
+    fn review_leases(&self, py: Python) -> PyResult<Vec<(String, u64, String)>> {
+        let swaps = self.with(py, |member| member.review_leases())?;
+        Ok(swaps.into_iter().map(|swap| (swap.key, swap.revision, swap.value)).collect())
+    }
+
+    fn confirm(&self, py: Python, key: &str, revision: u64) -> PyResult<()> {
+        self.with(py, |member| member.confirm(key, revision))
+    }
+
+    fn is_short(&self, py: Python) -> PyResult<bool> {
+        self.with(py, |member| Ok(member.is_short()))
+    }
+
+    fn leave(&self, py: Python) -> PyResult<()> {
+        self.with(py, |member| member.leave())
+    }
+
+    /// Drops it now, so that its gate can join again.
+    fn close(&self, py: Python) {
+        py.detach(|| drop(self.inner.lock().map(|mut member| member.take())));
+    }
+}
+
+/// Follows a gate's record.
+#[pyclass(frozen, module = "workticket._native")]
+pub(crate) struct Tail(Mutex<fleet::Tail>);
+
+#[pymethods]
+impl Tail {
+    #[new]
+    fn new(py: Python, gate: &Gate) -> PyResult<Self> {
+        Ok(Self(Mutex::new(py.detach(|| fleet::Tail::new(&gate.inner)).or_raise(py)?)))
+    }
+
+    fn read<'py>(
+        &self,
+        py: Python<'py>,
+        after: u64,
+        most: usize,
+    ) -> PyResult<Vec<(u64, Bound<'py, PyBytes>)>> {
+        let read = || self.0.lock().map_err(|_| Error::Broken)?.read(after, most);
+        let batches = py.detach(read).or_raise(py)?;
+        Ok(batches.iter().map(|batch| (batch.last, PyBytes::new(py, &batch.lines))).collect())
+    }
+}
+
+fn pair(line: Line) -> (String, String) {
+    (line.id, line.text)
+}
+
+#[pyfunction]
+pub(crate) fn stop_line(py: Python, name: Option<&str>, reason: &str) -> PyResult<(String, String)> {
+    Line::stop(name, reason).map(pair).or_raise(py)
+}
+
+#[pyfunction]
+pub(crate) fn lift_line(
+    py: Python,
+    name: Option<&str>,
+    log: Vec<Vec<u8>>,
+    key: &Bound<PyAny>,
+) -> PyResult<(String, String)> {
+    Line::lift(name, &log, &operator_key(key)?).map(pair).or_raise(py)
+}
+
+#[pyfunction]
+pub(crate) fn standing_stops<'py>(
+    py: Python<'py>,
+    log: Vec<Vec<u8>>,
+    key: Option<&Bound<PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    plain(py, &fleet::standing(&log, key.map(operator_key).transpose()?.as_ref()))
+}
+
+#[pyfunction]
+pub(crate) fn shared_balance<'py>(py: Python<'py>, value: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    plain(py, &SharedBalance::parse(value).or_raise(py)?)
+}
