@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use workticket_host::Error;
+use workticket_host::{Code, Error, EventKind};
 use workticket_host::fleet::{self, JoinOptions, Line, SharedBalance};
 
 use crate::callbacks::call;
-use crate::convert::plain;
+use crate::convert::{Arg, plain};
 use crate::errors::OrRaise;
 use crate::gate::Gate;
-use crate::store::operator_key;
+use crate::store::{key as operator_key, words};
 
 /// Each method is the host layer's of the same name.
 #[pyclass(frozen, module = "workticket._native")]
@@ -109,7 +109,7 @@ impl Member {
         Ok(swaps.into_iter().map(|swap| (swap.key, swap.revision, swap.value)).collect())
     }
 
-    fn confirm(&self, py: Python, key: &str, revision: u64) -> PyResult<()> {
+    fn confirm(&self, py: Python, key: &str, revision: u64) -> PyResult<bool> {
         self.with(py, |member| member.confirm(key, revision))
     }
 
@@ -176,6 +176,13 @@ pub(crate) fn standing_stops<'py>(
     key: Option<&Bound<PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     plain(py, &fleet::standing(&log, key.map(operator_key).transpose()?.as_ref()))
+}
+
+/// Raises unless each is the name of a code, or of a sort of event.
+#[pyfunction]
+pub(crate) fn require_words(codes: Arg, events: Arg) -> PyResult<()> {
+    words(codes, "code", Code::ALL, Code::name)?;
+    words(events, "event", EventKind::ALL, EventKind::name).map(drop)
 }
 
 #[pyfunction]

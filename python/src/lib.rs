@@ -39,7 +39,7 @@ mod _native {
     #[pymodule_export]
     use crate::flight::Lineage;
     #[pymodule_export]
-    use crate::fleet::{Member, Tail, lift_line, shared_balance, standing_stops, stop_line};
+    use crate::fleet::{Member, Tail, lift_line, require_words, shared_balance, standing_stops, stop_line};
     #[pymodule_export]
     use crate::gate::Gate;
     #[pymodule_export]

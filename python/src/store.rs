@@ -60,7 +60,7 @@ fn close_at_exit(_attached: Python) {
 }
 
 /// The secret itself, or the path of a file that holds it.
-fn key(value: &Bound<PyAny>) -> PyResult<OperatorKey> {
+pub(crate) fn key(value: &Bound<PyAny>) -> PyResult<OperatorKey> {
     let py = value.py();
     let secret = if let Ok(bytes) = value.cast::<PyBytes>() {
         bytes.as_bytes().to_vec()
@@ -229,7 +229,7 @@ pub(crate) fn nanoseconds(seconds: f64) -> u64 {
     (seconds * 1e9) as u64
 }
 
-fn words<T: Copy>(
+pub(crate) fn words<T: Copy>(
     names: Arg,
     what: &str,
     all: &[T],

@@ -145,15 +145,16 @@ impl Lessee {
         Some(&self.proposal.insert(Proposal { account, ledger, share, calls }).ledger)
     }
 
-    /// The ledger that the last [`review`](Self::review) gave is now the fleet's.
+    /// The ledger that the last [`review`](Self::review) gave is now the fleet's. Returns whether
+    /// it makes a roll call.
     pub(super) fn confirm(
         &mut self,
         core: &mut Core,
         terms: &Terms,
         revision: u64,
         now: Now,
-    ) {
-        let Some(Proposal { account, ledger, mut share, calls }) = self.proposal.take() else { return };
+    ) -> bool {
+        let Some(Proposal { account, ledger, mut share, calls }) = self.proposal.take() else { return false };
         let counted = ledger.entries.get(&terms.member).map_or([0; _], |entry| entry.top_up);
         self.open_call = self.open_call.filter(|&(number, _)| number > ledger.call.closed);
         if calls {
@@ -167,6 +168,7 @@ impl Lessee {
             share.top_up = plus(&share.top_up, &less(&usage.current.top_up, &counted));
             core.set_share(account, ends, &share);
         }
+        calls
     }
 
     /// `None` if the account has no limit to share.

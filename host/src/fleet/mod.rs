@@ -298,13 +298,13 @@ impl Member {
         Ok(swaps)
     }
 
-    /// Says that the last write given for `key` succeeded, and has this revision.
-    pub fn confirm(&mut self, key: &str, revision: u64) -> Result<(), Error> {
-        let Some(lessee) = self.accounts.get_mut(key) else { return Ok(()) };
+    /// Says that the last write given for `key` succeeded, and has this revision. Returns whether
+    /// it asks something of the other members, who had best be told to read it.
+    pub fn confirm(&mut self, key: &str, revision: u64) -> Result<bool, Error> {
+        let Some(lessee) = self.accounts.get_mut(key) else { return Ok(false) };
         self.gate.write(|state, now| {
             state.core.advance(now);
-            lessee.confirm(&mut state.core, &self.terms, revision, now);
-            Ok(())
+            Ok(lessee.confirm(&mut state.core, &self.terms, revision, now))
         })
     }
 

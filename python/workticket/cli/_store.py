@@ -109,6 +109,12 @@ def show(args: argparse.Namespace, result: Mapping[str, Any], lines: Iterable[st
     print(json.dumps(result, indent=2) if args.json else "\n".join(map(printable, lines)))
 
 
+def section(title: str, lines: list[str]) -> Iterator[str]:
+    yield ""
+    yield f"{title}:" if lines else f"{title}: none"
+    yield from (f"  {line}" for line in lines)
+
+
 def moment(seconds: float, precision: str = "seconds") -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from workticket.cli import OK, Subparsers, printable
+from workticket.cli import OK, Subparsers, _fleet, printable
 from workticket.cli._store import LocalStore, add_command, moment, time_or_age, whole_number
 
 _FIELDS = ("ticket", "related", "principal", "kind", "account", "sink", "name", "work_item")
@@ -48,9 +48,15 @@ def register(subparsers: Subparsers) -> None:
     add("--until", type=time_or_age, metavar="TIME", help="before this time")
     add("--after", type=whole_number, default=0, metavar="N", help="numbered above N")
     add("-f", "--follow", action="store_true", help="then wait for more, until interrupted")
+    _fleet.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    def emit(event: Mapping[str, Any]) -> None:
+        print(json.dumps(event) if args.json else describe(event), flush=args.follow)
+
+    if args.nats is not None:
+        return _fleet.log(args, emit)
     events = LocalStore(args.store).events(
         after=args.after,
         since=args.since,
@@ -62,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
         follow=args.follow,
     )
     for event in events:
-        print(json.dumps(event) if args.json else describe(event), flush=args.follow)
+        emit(event)
     return OK
 
 
@@ -70,6 +76,8 @@ def describe(event: Mapping[str, Any]) -> str:
     parts = [str(event["seq"]), moment(event["at"], "milliseconds"), event["event"]]
     if event["event"] in _RELATED["mode"]:
         event = {**event, "related": _MODES.get(event["related"], "staged")}
+    if "node" in event:
+        parts.append(f"node={_quoted(event['node'])}")
     for field in _FIELDS:
         if event[field] is not None:
             label = _RELATED_IS.get(event["event"], field) if field == "related" else field

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from workticket.cli import FAILED, OK, Subparsers
+from workticket.cli import FAILED, OK, Subparsers, _fleet
 from workticket.cli._store import (
     LocalStore,
     add_command,
@@ -64,11 +64,14 @@ def _add_target(parser: argparse.ArgumentParser, everyone: str) -> None:
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument("name", nargs="?", metavar="NAME", help="an id, a callsign or an alias")
     target.add_argument("--all", action="store_true", help=everyone)
+    _fleet.add_options(parser)
 
 
 def _stop(args: argparse.Namespace) -> int:
     # A reason that is not valid text must not keep a stop from being made.
     reason = args.reason.encode(errors="replace").decode()
+    if args.nats is not None:
+        return _fleet.stop(args, reason)
     order = {"order": "stop", "name": args.name, "reason": reason}
     reply = LocalStore(args.store).send(order, args.timeout)
     is_whole, lines = describe_stop(args.name, reply)
@@ -102,6 +105,8 @@ def describe_stop(name: str | None, reply: Mapping[str, Any]) -> tuple[bool, lis
 
 
 def _lift(args: argparse.Namespace) -> int:
+    if args.nats is not None:
+        return _fleet.lift(args, _key(args))
     whom = "the vessel" if args.name is None else args.name
     return _give(args, {"order": "lift", "name": args.name}, f"lifted the stop of {whom}")
 
@@ -120,13 +125,15 @@ def _top_up(args: argparse.Namespace) -> int:
     return _give(args, order, f"added {added} to {args.account} until its window ends")
 
 
+def _key(args: argparse.Namespace) -> Path:
+    if not args.key_file:
+        raise ValueError(f"this order must be signed; give --key-file, or set ${KEY_VARIABLE}")
+    return Path(args.key_file)
+
+
 def _give(args: argparse.Namespace, order: dict[str, Any], done: str) -> int:
-    store, key = LocalStore(args.store), None
-    if "key_file" in args:
-        if not args.key_file:
-            raise ValueError(f"this order must be signed; give --key-file, or set ${KEY_VARIABLE}")
-        key = Path(args.key_file)
-    reply = store.send(order, args.timeout, key)
+    store = LocalStore(args.store)
+    reply = store.send(order, args.timeout, _key(args) if "key_file" in args else None)
     message = {
         "done": done,
         "refused": f"the owner refused: {reply.get('reason')}",

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from workticket.cli import FAILED, OK, Subparsers
-from workticket.cli._store import LocalStore, add_command, add_timeout, moment, show
+from workticket.cli import FAILED, OK, Subparsers, _fleet
+from workticket.cli._store import LocalStore, add_command, add_timeout, moment, section, show
 
 _Fields = Mapping[str, Any]
 # Shadow mode lets a tree grow to any depth.
@@ -22,12 +22,15 @@ def register(subparsers: Subparsers) -> None:
         run,
         "show stops, live tickets, balances, pending approvals and the record's health",
         "With no owner running, it shows what the store has saved. Exits with 0 only if the "
-        "owner answers and can write its record.",
+        "owner answers and can write its record; for a fleet, only if every node is in contact.",
     )
     add_timeout(parser)
+    _fleet.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.nats is not None:
+        return _fleet.status(args)
     status = LocalStore(args.store).status(args.timeout)
     show(args, status, describe(status))
     return FAILED if status["unreachable"] or status["record"]["stalled"] else OK
@@ -44,17 +47,11 @@ def describe(status: _Fields) -> Iterator[str]:
     yield from _record(status["record"], status["store"])
 
     waiting = {order["name"] for order in status["waiting"]}
-    yield from _section("stops", [_stop(stop, stop["name"] in waiting) for stop in status["stops"]])
+    yield from section("stops", [_stop(stop, stop["name"] in waiting) for stop in status["stops"]])
     if not status["unreachable"]:
-        yield from _section("live tickets", list(_tree(status["tickets"])))
-        yield from _section("pending approvals", [_approval(it) for it in status["pending"]])
-    yield from _section("accounts", list(_balances(status["accounts"])))
-
-
-def _section(title: str, lines: list[str]) -> Iterator[str]:
-    yield ""
-    yield f"{title}:" if lines else f"{title}: none"
-    yield from (f"  {line}" for line in lines)
+        yield from section("live tickets", list(_tree(status["tickets"])))
+        yield from section("pending approvals", [_approval(it) for it in status["pending"]])
+    yield from section("accounts", list(_balances(status["accounts"])))
 
 
 def _mode(mode: _Fields) -> Iterator[str]:

@@ -1,0 +1,85 @@
+"""The record on its stream. A message is a line that heads it, then a line for each event."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from workticket._native import Gate, Tail
+from workticket.nats._streams import Message, Stream, persist
+
+_BATCHES_AT_ONCE = 8
+
+
+class Publisher:
+    def __init__(self, stream: Stream, gate: Gate, gate_id: str, node: str) -> None:
+        self._stream, self._tail, self._gate_id, self._node = stream, Tail(gate), gate_id, node
+        self._published: int | None = None
+        self._waiting: list[tuple[int, bytes]] = []
+
+    async def publish(self) -> bool:
+        """Send the next few batches, and say whether there were any."""
+        if self._published is None:
+            last = await self._stream.last(self._gate_id)
+            self._published = _parse(last)[0].get("last", 0) if last else 0
+        if not self._waiting:
+            read = asyncio.to_thread(self._tail.read, self._published, _BATCHES_AT_ONCE)
+            self._waiting = await read
+        had_any = bool(self._waiting)
+        while self._waiting:
+            # A batch is kept until it is acknowledged, so that sending it again repeats its id.
+            last_seq, lines = self._waiting[0]
+            head = json.dumps({"node": self._node, "after": self._published, "last": last_seq})
+            message_id = f"{self._gate_id}:{self._published}:{last_seq}"
+            await self._stream.put(self._gate_id, f"{head}\n".encode() + lines, message_id=message_id)
+            self._published = last_seq
+            del self._waiting[0]
+        return had_any
+
+
+class Reader:
+    """Gives each event once, however often it was published, and says where some are missing."""
+
+    def __init__(self, stream: Stream, timeout: float) -> None:
+        self._stream, self._timeout, self._position = stream, timeout, 0
+        self._newest: dict[str, int] = {}
+
+    async def read(self) -> AsyncIterator[dict[str, Any]]:
+        """The events that have come since the last call, each with its ``node`` and ``gate``."""
+        while messages := await persist(self._fetch, self._timeout, "read the record"):
+            self._position = messages[-1].seq
+            for message in messages:
+                for event in self._events(message):
+                    yield event
+
+    async def _fetch(self) -> list[Message]:
+        return await self._stream.some_after(self._position, _BATCHES_AT_ONCE)
+
+    def _events(self, message: Message) -> Iterator[dict[str, Any]]:
+        head, lines = _parse(message)
+        source = {"node": head.get("node"), "gate": message.key}
+        for event in map(json.loads, lines):
+            newest = self._newest.get(message.key, head["after"])
+            if event["seq"] > newest + 1:
+                yield {**_loss(event, event["seq"] - newest - 1), **source}
+            if event["seq"] > newest:
+                self._newest[message.key] = event["seq"]
+                yield {**event, **source}
+
+
+def _parse(message: Message) -> tuple[dict[str, Any], list[bytes]]:
+    """What is not a batch has no head and no events."""
+    first, *lines = message.data.splitlines() or [b""]
+    try:
+        head = json.loads(first)
+    except ValueError:
+        return {}, []
+    is_head = isinstance(head, dict) and all(type(head.get(n)) is int for n in ("after", "last"))
+    return (head, lines) if is_head else ({}, [])
+
+
+def _loss(before: dict[str, Any], count: int) -> dict[str, Any]:
+    blank = {**dict.fromkeys(before), "amounts": {}, "count": 1, "shadowed": False}
+    return {**blank, "seq": before["seq"] - 1, "at": before["at"], "event": "lost", "related": count}
