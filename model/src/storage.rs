@@ -30,6 +30,7 @@ impl Storage for Roomy {
     type PerRule<T> = Growing<Vec<T>>;
     type PerExtra<T> = Growing<Vec<T>>;
     type PerEvent<T> = Growing<Vec<T>>;
+    type PerShare<T> = Growing<Vec<T>>;
 }
 
 #[derive(Default)]

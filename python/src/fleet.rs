@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use workticket_host::{Code, Error, EventKind};
 use workticket_host::fleet::{self, JoinOptions, Line, SharedBalance};
+use workticket_host::{Code, Error, EventKind};
 
 use crate::callbacks::call;
 use crate::convert::{Arg, plain};
@@ -155,7 +155,11 @@ fn pair(line: Line) -> (String, String) {
 }
 
 #[pyfunction]
-pub(crate) fn stop_line(py: Python, name: Option<&str>, reason: &str) -> PyResult<(String, String)> {
+pub(crate) fn stop_line(
+    py: Python,
+    name: Option<&str>,
+    reason: &str,
+) -> PyResult<(String, String)> {
     Line::stop(name, reason).map(pair).or_raise(py)
 }
 

@@ -8,8 +8,8 @@ mod convert;
 mod current;
 mod decide;
 mod errors;
-mod flight;
 mod fleet;
+mod flight;
 mod gate;
 mod guard;
 mod hold;
@@ -37,9 +37,11 @@ mod _native {
     #[pymodule_export]
     use crate::errors::explain_code;
     #[pymodule_export]
-    use crate::flight::Lineage;
+    use crate::fleet::{
+        Member, Tail, lift_line, require_words, shared_balance, standing_stops, stop_line,
+    };
     #[pymodule_export]
-    use crate::fleet::{Member, Tail, lift_line, require_words, shared_balance, standing_stops, stop_line};
+    use crate::flight::Lineage;
     #[pymodule_export]
     use crate::gate::Gate;
     #[pymodule_export]

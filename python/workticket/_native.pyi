@@ -498,7 +498,9 @@ class Context:
 
 @final
 class Member:
-    def __new__(cls, gate: Gate, timeout: float, slice: float, key: bytes | _Path | None) -> Self: ...
+    def __new__(
+        cls, gate: Gate, timeout: float, slice: float, key: bytes | _Path | None
+    ) -> Self: ...
     @property
     def id(self) -> str: ...
     @property

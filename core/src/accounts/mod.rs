@@ -200,16 +200,12 @@ impl<S: Storage> Accounts<S> {
 
     #[inline(always)]
     pub(crate) fn hold(&mut self, id: Option<AccountId>, unit: usize, amount: u64) {
-        self.each_up(id, |account| {
-            account.held[unit] = account.held[unit].saturating_add(amount)
-        });
+        self.each_up(id, |account| account.held[unit] = account.held[unit].saturating_add(amount));
     }
 
     #[inline(always)]
     pub(crate) fn release(&mut self, id: Option<AccountId>, unit: usize, amount: u64) {
-        self.each_up(id, |account| {
-            account.held[unit] = account.held[unit].saturating_sub(amount)
-        });
+        self.each_up(id, |account| account.held[unit] = account.held[unit].saturating_sub(amount));
     }
 
     #[inline(always)]

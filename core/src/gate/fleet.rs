@@ -59,7 +59,8 @@ impl<S: Storage> Gate<S> {
         let lost = self.tickets.horizon != u64::MAX && self.now.monotonic >= self.tickets.horizon;
         if lost != core::mem::replace(&mut self.fleet_lost, lost) {
             let detail = if lost { "lost" } else { "regained" };
-            self.record.write(self.event(EventKind::Note), &Texts { detail, ..Texts::name("fleet") });
+            self.record
+                .write(self.event(EventKind::Note), &Texts { detail, ..Texts::name("fleet") });
             self.observer.room_changed();
         }
         if lost { u64::MAX } else { self.tickets.horizon }
@@ -82,9 +83,12 @@ impl<S: Storage> Gate<S> {
 
     #[cold]
     pub(super) fn note_short_hold(&mut self, ticket: Option<Ticket>, amounts: &Amounts) {
-        let Some(id) = ticket.and_then(|ticket| self.tickets.find_live(ticket).ok()) else { return };
+        let Some(id) = ticket.and_then(|ticket| self.tickets.find_live(ticket).ok()) else {
+            return;
+        };
         let wanted = core::array::from_fn(|unit| {
-            let tallies = self.tickets.lineage(Some(id)).map(|id| self.tickets.tallies(id).get(unit));
+            let tallies =
+                self.tickets.lineage(Some(id)).map(|id| self.tickets.tallies(id).get(unit));
             let reserved = tallies.flatten().map(|tally| tally.reserved);
             reserved.fold(amounts[unit].max(1), u64::saturating_sub)
         });

@@ -7,6 +7,7 @@ mod approvals;
 mod authority;
 mod checks;
 mod fixed;
+mod fleet;
 mod holds;
 mod identity;
 mod keys;

@@ -16,6 +16,6 @@ fn the_gate_agrees_with_the_model() {
     }
     let unseen: Vec<_> =
         Code::ALL.iter().map(|code| code.name()).filter(|code| !seen.contains(code)).collect();
-    let not_modelled = ["record_backlog", "ticket_test_refused", "work_item_blocked"];
+    let not_modelled = ["record_backlog", "ticket_test_refused", "work_item_blocked", "fleet_lost"];
     assert_eq!(unseen, not_modelled);
 }

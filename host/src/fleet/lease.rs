@@ -36,6 +36,8 @@ pub(super) struct Lessee {
     /// The first roll call of this member's that is still open, and when it was made.
     open_call: Option<(u64, u64)>,
     called_at: Option<u64>,
+    /// The newest roll call, and when this member first saw it.
+    heard_call: (u64, u64),
     written_at: Option<u64>,
     /// Whether the others must give something back before a refused call can go ahead.
     pub(super) is_short: bool,
@@ -82,6 +84,9 @@ impl Lessee {
         if self.written_at.is_none() && !ledger.entries.contains_key(&terms.member) {
             ledger.take_over(&terms.gate, &usage.current.spent);
         }
+        if ledger.call.number != self.heard_call.0 {
+            self.heard_call = (ledger.call.number, now.monotonic);
+        }
         if let Some((number, at)) = self.open_call
             && now.monotonic - at >= terms.timeout
         {
@@ -103,11 +108,10 @@ impl Lessee {
                 number: ledger.call.number + 1,
                 by: terms.member.clone(),
                 amounts: plan.lacking,
-                until: now.utc.saturating_add(2 * terms.beat),
                 closed: ledger.call.closed,
             };
-        } else if !self.is_short && ledger.call.by == terms.member && ledger.call.until > now.utc {
-            ledger.call.until = 0;
+        } else if !self.is_short && ledger.call.by == terms.member {
+            ledger.call.amounts = Amounts::default();
         }
 
         let mut share = Share { elsewhere: others.spent, top_up: ledger.top_up, ..usage.share };
@@ -154,7 +158,9 @@ impl Lessee {
         revision: u64,
         now: Now,
     ) -> bool {
-        let Some(Proposal { account, ledger, mut share, calls }) = self.proposal.take() else { return false };
+        let Some(Proposal { account, ledger, mut share, calls }) = self.proposal.take() else {
+            return false;
+        };
         let counted = ledger.entries.get(&terms.member).map_or([0; _], |entry| entry.top_up);
         self.open_call = self.open_call.filter(|&(number, _)| number > ledger.call.closed);
         if calls {
@@ -204,7 +210,8 @@ impl Lessee {
         terms: &Terms,
         now: Now,
     ) -> Plan {
-        let is_called = ledger.call.by != terms.member && ledger.call.until > now.utc;
+        let is_called =
+            ledger.call.by != terms.member && now.monotonic - self.heard_call.1 < 3 * terms.beat;
         let mut plan = Plan { backs_reservations: true, ..Plan::default() };
         for unit in 0..UNITS {
             // Another member's policy may limit it, so what is spent of it still counts.
@@ -234,8 +241,8 @@ impl Lessee {
                 plan.lacking[unit] = need.saturating_sub(plan.lease[unit]);
             }
             plan.backs_reservations &= is_backed;
-            plan.is_due |= has < base + slice.div_ceil(2)
-                || has > plan.lease[unit].saturating_add(slice);
+            plan.is_due |=
+                has < base + slice.div_ceil(2) || has > plan.lease[unit].saturating_add(slice);
         }
         plan.is_due |= plan.backs_reservations != usage.share.backs_reservations;
         plan

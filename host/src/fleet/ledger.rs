@@ -32,9 +32,8 @@ pub(super) struct Ledger {
 pub(super) struct RollCall {
     pub(super) number: u64,
     pub(super) by: String,
-    /// What the others are to leave free, and until when.
+    /// What the others are to leave free, for as long as the calls keep coming.
     pub(super) amounts: Amounts,
-    pub(super) until: u64,
     /// Whoever has not answered the call with this number has had time to, and counts as dead.
     pub(super) closed: u64,
 }
@@ -97,7 +96,7 @@ impl Ledger {
                 (entry.spent, entry.top_up) = Default::default();
                 carries && entry.leased != Amounts::default()
             });
-            (self.unlisted, self.top_up, self.call.until) = Default::default();
+            (self.unlisted, self.top_up, self.call.amounts) = Default::default();
         }
         (self.window, self.ends) = (spelling(window), ends);
     }
@@ -111,12 +110,12 @@ impl Ledger {
     }
 
     pub(super) fn unlist_departed(&mut self) {
-        let mut times: Vec<_> = self.entries.values().map(|entry| entry.left).collect();
-        times.sort_unstable_by(|a, b| b.cmp(a));
-        let newest_to_go = times.get(DEPARTED_KEPT).copied().unwrap_or(0);
-        for (_, entry) in self.entries.extract_if(.., |_, it| (1..=newest_to_go).contains(&it.left))
-        {
-            self.unlisted = plus(&self.unlisted, &entry.leased);
+        let departed = self.entries.iter().filter(|(_, entry)| entry.left != 0);
+        let mut departed: Vec<_> = departed.map(|(id, entry)| (entry.left, id.clone())).collect();
+        departed.sort_unstable();
+        for (_, id) in departed.iter().rev().skip(DEPARTED_KEPT) {
+            let leased = self.entries.remove(id).unwrap_or_default().leased;
+            self.unlisted = plus(&self.unlisted, &leased);
         }
     }
 

@@ -278,9 +278,9 @@ impl Member {
     /// Gives up what the gate should no longer lease, and returns the writes that are due. Each
     /// takes the place of any earlier one for its key.
     pub fn review_leases(&mut self) -> Result<Vec<Swap>, Error> {
-        let names: Vec<_> = self.gate.read(|state| {
-            state.core.window_spends().map(|(name, _)| name.to_owned()).collect()
-        })?;
+        let names: Vec<_> = self
+            .gate
+            .read(|state| state.core.window_spends().map(|(name, _)| name.to_owned()).collect())?;
         let mut swaps = Vec::new();
         for (place, name) in names.into_iter().enumerate() {
             let key = hex::encode(&name);
@@ -293,7 +293,11 @@ impl Member {
                 state.core.advance(now);
                 Ok(lessee.review(&mut state.core, AccountId::at(place), &self.terms, now))
             })?;
-            swaps.extend(due.map(|ledger| Swap { key, revision, value: json!(ledger).to_string() }));
+            swaps.extend(due.map(|ledger| Swap {
+                key,
+                revision,
+                value: json!(ledger).to_string(),
+            }));
         }
         Ok(swaps)
     }

@@ -124,7 +124,10 @@ impl State {
                 Enlistment { gate: new_id()?, standing: stops.collect::<Result<_, _>>()? }
             }
         };
-        self.fleet.exchange.insert(Exchange { key, ..Exchange::default() }).queue(&enlistment.standing);
+        self.fleet
+            .exchange
+            .insert(Exchange { key, ..Exchange::default() })
+            .queue(&enlistment.standing);
         self.keeping.stops_changed = true;
         Ok(self.fleet.enlistment.insert(enlistment).gate.clone())
     }

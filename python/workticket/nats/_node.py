@@ -27,6 +27,7 @@ from workticket.nats._streams import (
     connected,
     describe,
     persist,
+    require_fleet_name,
 )
 
 _LOGGER = logging.getLogger("workticket.nats")
@@ -65,6 +66,7 @@ async def join(
     """
     if not (isinstance(node, str) and 0 < len(node) <= 255):
         raise ValueError("node is a name of 1 to 255 characters")
+    require_fleet_name(fleet)
     member = Member(gate, timeout, slice, operator_key)
     patience = max(timeout, _LEAST_PATIENCE)
     try:
@@ -132,8 +134,13 @@ class Fleet:
         streams = self._streams
         await streams.create(replicas)
         if not self._unsubscribe:
-            for subject, hear in ((streams.stops.subjects, self._hear), (streams.nudges, self._nudge)):
-                self._unsubscribe.append((await streams.client.subscribe(subject, cb=hear)).unsubscribe)
+            for subject, hear in (
+                (streams.stops.subjects, self._hear),
+                (streams.nudges, self._nudge),
+            ):
+                self._unsubscribe.append(
+                    (await streams.client.subscribe(subject, cb=hear)).unsubscribe
+                )
         # Listed before it reads the log, so that whoever waits on a stop waits for this node too.
         await self._check_clock()
         await self._read_log(is_all=True)
@@ -229,7 +236,7 @@ class Fleet:
         await self._check_clock()
         await self._read_log()
         await self._send()
-        # A write, since it takes a quorum: a server cut off from the rest answers reads for a while.
+        # A write takes a quorum. A server cut off from the rest answers reads for a while.
         await self._report()
         self._member.keep_contact(started)
         is_waiting = self._member.unlogged(True)
@@ -275,5 +282,7 @@ class Fleet:
             raise TimeoutError
         skew = max(before - stored.stored_at, stored.stored_at - time.time())
         if skew > _MOST_SKEW:
-            raise FleetError(f"this machine's clock is {skew:.0f} s from the server's; set it right")
+            raise FleetError(
+                f"this machine's clock is {skew:.0f} s from the server's; set it right"
+            )
         self._clock_offset = offset

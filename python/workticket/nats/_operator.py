@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from workticket import _native
 from workticket.nats._record import Reader
 from workticket.nats._roll import await_applied, roll
-from workticket.nats._streams import FleetError, Streams, connected, persist
+from workticket.nats._streams import FleetError, Streams, connected, persist, require_fleet_name
 
 _T = TypeVar("_T")
 _FOLLOW_PAUSE = 0.1
@@ -26,6 +26,7 @@ class Operator:
     timeout: float
 
     def __post_init__(self) -> None:
+        require_fleet_name(self.fleet)
         if not 0 < self.timeout <= 86_400:
             raise ValueError("the timeout must be above 0, and at most 86400 seconds")
 

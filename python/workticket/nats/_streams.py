@@ -77,18 +77,20 @@ class Stream:
     async def at_or_after(self, seq: int) -> Message | None:
         return await self._get(seq=seq, subject=self.subjects, next=True)
 
-    async def some_after(self, seq: int, count: int) -> list[Message]:
-        """Up to ``count`` messages past ``seq``, in order and with none left out between them."""
+    async def some_after(self, seq: int, count: int) -> tuple[list[Message], bool]:
+        """Up to ``count`` messages that follow ``seq``, and whether they were the last."""
         asked = [self.at_or_after(start) for start in range(seq + 1, seq + 1 + count)]
-        found = takewhile(bool, await together(asked))
-        return list({message.seq: message for message in found if message}.values())
+        found = list(takewhile(bool, await together(asked)))
+        return list({it.seq: it for it in found if it}.values()), len(found) < count
 
     async def after(self, seq: int) -> list[Message]:
         """Every message past ``seq``. The further behind, the more it asks for at once."""
         messages: list[Message] = []
-        while more := await self.some_after(seq, min(len(messages) + 1, _MOST_AT_ONCE)):
+        is_all = False
+        while not is_all:
+            start = messages[-1].seq if messages else seq
+            more, is_all = await self.some_after(start, min(len(messages) + 1, _MOST_AT_ONCE))
             messages += more
-            seq = more[-1].seq
         return messages
 
     async def latest(self) -> list[Message]:
@@ -141,8 +143,6 @@ class Stream:
 
 class Streams:
     def __init__(self, client: Client, fleet: str, request_timeout: float) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", fleet):
-            raise ValueError("a fleet's name has from 1 to 64 letters, digits, - and _")
         self.client, self.fleet = client, fleet
         js = client.jetstream(timeout=request_timeout)
 
@@ -168,6 +168,11 @@ class Streams:
     async def require_fleet(self) -> None:
         if await self.stops.config() is None:
             raise ValueError(f"no gate has joined a fleet named {self.fleet} on this server")
+
+
+def require_fleet_name(fleet: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", fleet):
+        raise ValueError("a fleet's name has from 1 to 64 letters, digits, - and _")
 
 
 async def together(calls: Sequence[Awaitable[_T]]) -> list[_T]:

@@ -1,0 +1,136 @@
+//! Contact with a fleet, and accounts spent within leases.
+
+use crate::ship::*;
+
+const CREW: AccountId = AccountId::at(0);
+const LAB: AccountId = AccountId::at(1);
+const DAY: u64 = 86_400;
+
+impl Ship {
+    fn hear_fleet(&mut self, seconds: u64) {
+        self.gate.keep_contact(self.now.monotonic + seconds * SECOND, self.now);
+    }
+
+    fn lease(&mut self, account: AccountId, tokens: u64, elsewhere: u64) {
+        self.gate.advance(self.now);
+        let mut share = Share { is_renewed: true, backs_reservations: true, ..Share::default() };
+        (share.lease[TOKENS], share.elsewhere[TOKENS]) = (tokens, elsewhere);
+        let ends = self.gate.take_usage(account).unwrap().current.ends;
+        self.gate.set_share(account, ends, &share);
+    }
+}
+
+fn sharing() -> Ship {
+    let mut ship = ship();
+    ship.gate.share_accounts().unwrap();
+    ship
+}
+
+#[test]
+fn past_the_deadline_nothing_passes_until_contact_is_back() {
+    let mut ship = ship();
+    let older = ship.admit(turn("kim"));
+    ship.hear_fleet(10);
+    let (newer, renewed) = (ship.admit(turn("wes")), ship.admit(run("una")));
+    ship.wait(9);
+    ship.gate.renew(renewed, ship.now).unwrap();
+    assert!([older, newer, renewed].iter().all(|&ticket| ship.passes(ticket, READ)));
+
+    ship.wait(1);
+    assert!(![older, newer, renewed].iter().any(|&ticket| ship.passes(ticket, READ)));
+    assert_eq!(ship.check(older, READ), Err(Code::FleetLost));
+    assert_eq!(ship.hold(older, 1).err(), Some(Code::FleetLost));
+    assert_eq!(ship.denial(turn("kim")), (Check::VesselStop, Code::FleetLost));
+
+    ship.hear_fleet(10);
+    assert!([older, newer, renewed].iter().all(|&ticket| ship.passes(ticket, READ)));
+    let notes = ship.texts().into_iter().filter(|(event, _)| event.what == EventKind::Note);
+    assert_eq!(Vec::from_iter(notes.map(|(_, [_, _, text])| text)), ["lost", "regained"]);
+}
+
+#[test]
+fn contact_extends_no_ticket() {
+    let mut ship = ship();
+    let ticket = ship.admit(Request { ttl: Some(Duration::from_secs(5)), ..turn("kim") });
+    ship.hear_fleet(60);
+    ship.wait(5);
+    assert_eq!(ship.check(ticket, READ), Err(Code::TicketExpired));
+}
+
+#[test]
+fn without_the_fleet_essential_work_and_stops_go_on() {
+    let mut ship = ship();
+    let (kims, crons) = (ship.admit(turn("kim")), ship.admit(turn("system:cron")));
+    let on_behalf = ship.admit(under(kims, turn("system:computer")));
+    ship.hear_fleet(0);
+    let essential = ship.admit(turn("system:computer"));
+    assert_eq!(ship.check(essential, MODEL), Ok(()));
+    assert_eq!(ship.check(crons, MODEL), Err(Code::FleetLost));
+    assert_eq!(ship.check(on_behalf, MODEL), Err(Code::FleetLost));
+    assert_eq!(ship.stop("kim").revoked, 2);
+    ship.hear_fleet(10);
+    assert_eq!(ship.check(kims, READ), Err(Code::TicketRevoked));
+}
+
+#[test]
+fn a_recheck_without_the_fleet_revokes_only_what_it_would_have_anyway() {
+    let mut ship = ship();
+    let (kept, lost) = (ship.admit(turn("wes")), ship.admit(Request::new("wes", "patrol")));
+    ship.hear_fleet(0);
+    ship.enroll("wes", rank("ensign"));
+    ship.reload(TERMS);
+    ship.hear_fleet(10);
+    assert_eq!(ship.check(kept, READ), Ok(()));
+    assert_eq!(ship.check(lost, READ), Err(Code::TicketRevoked));
+}
+
+#[test]
+fn past_its_lease_an_account_is_held_and_past_the_fleets_room_exhausted() {
+    let mut ship = sharing();
+    assert_eq!(ship.denied(turn("kim")), Code::BudgetHeld);
+    ship.lease(CREW, 100, 700);
+    let ticket = ship.admit(turn("kim"));
+    ship.spend(ticket, 60);
+    assert_eq!(ship.hold(ticket, 240).err(), Some(Code::BudgetHeld));
+    assert_eq!(ship.hold(ticket, 241).err(), Some(Code::BudgetExhausted));
+    assert_eq!(ship.gate.take_usage(CREW).unwrap().need[TOKENS], 300);
+    assert_eq!(ship.tokens("crew"), (760, 0));
+}
+
+#[test]
+fn a_nested_account_needs_a_lease_at_every_level() {
+    let mut ship = sharing();
+    let in_lab = Request { account: Some("lab"), ..turn("kim") };
+    ship.lease(LAB, 100, 0);
+    assert_eq!(ship.denied(in_lab), Code::BudgetHeld);
+    assert_eq!(ship.gate.take_usage(LAB).unwrap().need[TOKENS], 0);
+    ship.lease(CREW, 10, 0);
+    let ticket = ship.admit(in_lab);
+    assert_eq!(ship.hold(ticket, 11).err(), Some(Code::BudgetHeld));
+}
+
+#[test]
+fn what_is_left_of_a_lease_carries_into_one_window_only() {
+    let mut ship = ship_with(Terms { window: Window::Every(Duration::from_secs(60)), ..TERMS });
+    ship.gate.share_accounts().unwrap();
+    ship.lease(CREW, 100, 0);
+    let ticket = ship.admit(Request { estimate: &[("tokens", 90)], ..turn("kim") });
+    ship.spend(ticket, 30);
+    ship.wait(60);
+    assert_eq!(ship.hold(ticket, 71).err(), Some(Code::BudgetHeld));
+    ship.spend(ticket, 10);
+    ship.wait(60);
+    assert_eq!(ship.hold(ticket, 1).err(), Some(Code::BudgetHeld), "though it is reserved");
+    ship.lease(CREW, 50, 0);
+    ship.spend(ticket, 50);
+}
+
+#[test]
+fn a_lease_for_a_window_that_has_ended_gives_nothing() {
+    let mut ship = sharing();
+    let ends = ship.gate.take_usage(CREW).unwrap().current.ends;
+    ship.wait(DAY);
+    ship.gate.advance(ship.now);
+    ship.gate.set_share(CREW, ends, &Share { lease: [500; _], ..Share::default() });
+    assert_eq!(ship.denied(turn("kim")), Code::BudgetHeld);
+}

@@ -1,0 +1,42 @@
+import contextlib
+import uuid
+
+import fleet_rig
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _require_nats():
+    pytest.importorskip("nats", reason="nats-py is not installed")
+    if fleet_rig.NATS_SERVER is None:
+        pytest.skip("nats-server is not installed")
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, _require_nats):
+    with fleet_rig.servers(tmp_path_factory.mktemp("nats")) as [server]:
+        yield server
+
+
+@pytest.fixture
+async def name(server):
+    """A fleet of the test's own."""
+    import nats
+
+    name = uuid.uuid4().hex
+    yield name
+    # Each record stream reserves a gigabyte.
+    async with await nats.connect(server.url) as client:
+        with contextlib.suppress(nats.js.errors.NotFoundError):
+            await client.jetstream().delete_stream(f"{name}-record")
+
+
+@pytest.fixture
+def joined(server, name):
+    from workticket.nats import join
+
+    def joined(gate, node, url=server.url, **options):
+        options = {"operator_key": fleet_rig.KEY, "timeout": 5, **options}
+        return join(gate, url, node=node, fleet=name, **options)
+
+    return joined

@@ -1,0 +1,202 @@
+"""NATS servers, a proxy and gate processes, all on loopback. Run by itself, it is such a gate."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import workticket as wt
+
+# Debian keeps it off an ordinary user's PATH.
+NATS_SERVER = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin")
+KEY = b"a key for the fleet's tests"
+PATIENCE = 40
+
+
+def make_gate(limit=1000, window=None, **options):
+    account = {"limit": {"tokens": limit}, **({"window": window} if window else {})}
+    policy = {
+        "ranks": ["ensign"],
+        "units": {"tokens": {"closes": ["model"]}},
+        "classes": {"think": {"model": ["*"]}},
+        "rank": {"ensign": {"grants": ["think"]}},
+        "kind": {"turn": {"ttl": "1h"}},
+        "account": {"crew": account},
+        "system": {"computer": {"grants": ["think"], "essential": True}},
+    }
+    gate = wt.Gate(policy, **options)
+    gate.enroll("scout", rank="ensign", callsign="Wesley")
+    gate.enroll("medic", rank="ensign")
+    gate.enroll("spender", rank="ensign", account="crew")
+    return gate
+
+
+def denial(gate, principal="scout"):
+    outcome = gate.decide(principal, "turn")
+    return None if outcome else outcome.code
+
+
+async def until(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not (await result if asyncio.iscoroutine(result := condition()) else result):
+            await asyncio.sleep(0.01)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in sockets]
+
+
+class Server:
+    def __init__(self, directory, port, settings=""):
+        self.port, self.url, self.directory = port, f"nats://127.0.0.1:{port}", Path(directory)
+        self.directory.mkdir(exist_ok=True)
+        (self.directory / "conf").write_text(
+            f"listen: 127.0.0.1:{port}\nserver_name: s{port}\n"
+            f"jetstream {{ store_dir: {json.dumps(str(directory))} }}\n{settings}"
+        )
+        self.start()
+
+    def start(self):
+        command = [NATS_SERVER, "-c", self.directory / "conf", "-l", self.directory / "log"]
+        self.process = subprocess.Popen(command)
+        while self.process.poll() is None:
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                return
+            time.sleep(0.01)
+        raise RuntimeError((self.directory / "log").read_text())
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@contextlib.contextmanager
+def servers(directory, count=1, settings=""):
+    ports, started = free_ports(2 * count), []
+    routes = ", ".join(f"nats://127.0.0.1:{port}" for port in ports[count:])
+    try:
+        for port, route in zip(ports[:count], ports[count:], strict=True):
+            # Unadvertised, or a gate behind the proxy would learn a way round it.
+            cluster = f"cluster {{ name: c, listen: 127.0.0.1:{route}, no_advertise: true, "
+            cluster = f"{cluster}routes: [{routes}] }}" if count > 1 else ""
+            started.append(Server(Path(directory, str(port)), port, settings + cluster))
+        yield started
+    finally:
+        for server in started:
+            server.kill()
+
+
+class Proxy:
+    """While it is cut, it holds bytes back and closes nothing, as a dead link does."""
+
+    def __init__(self, server):
+        self._target, self._flowing, self._writers = server.port, asyncio.Event(), []
+        self.cut, self.mend = self._flowing.clear, self._flowing.set
+
+    async def __aenter__(self):
+        self.mend()
+        self._listener = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.url = f"nats://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        self.mend()
+        self._listener.close()
+        for writer in self._writers:
+            writer.close()
+
+    async def _serve(self, near_reader, near_writer):
+        with contextlib.suppress(OSError), contextlib.closing(near_writer):
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target)
+            self._writers += [near_writer, far_writer]
+            await asyncio.gather(
+                self._pipe(near_reader, far_writer), self._pipe(far_reader, near_writer)
+            )
+
+    async def _pipe(self, reader, writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while data := await reader.read(1 << 16):
+                await self._flowing.wait()
+                writer.write(data)
+
+
+class Worker:
+    """A gate in a process of its own. Each attribute is a coroutine function of ``Inside``."""
+
+    def __init__(self, process):
+        self._process = process
+
+    @classmethod
+    async def start(cls, **settings):
+        command = [sys.executable, __file__, json.dumps(settings)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return cls(await asyncio.create_subprocess_exec(*command, **pipes))
+
+    def __getattr__(self, name):
+        async def call(*arguments):
+            self._process.stdin.write(json.dumps([name, *arguments]).encode() + b"\n")
+            async with asyncio.timeout(2 * PATIENCE):
+                return json.loads(await self._process.stdout.readline())
+
+        return call
+
+    async def kill(self):
+        if self._process.returncode is None:
+            self._process.kill()
+        await self._process.wait()
+
+
+class Inside:
+    def __init__(self, gate, fleet, receipts):
+        self.gate, self.fleet = gate, fleet
+        self.receipts = os.open(receipts, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    async def denial(self, principal="scout"):
+        return denial(self.gate, principal)
+
+    async def stop(self, name):
+        self.gate.stop(name)
+
+    async def confirm(self):
+        return (await self.fleet.confirm(PATIENCE)).applied
+
+    async def spend(self, calls, tokens):
+        """Waits out every code that is not final, and returns the first that is."""
+        while calls:
+            try:
+                with self.gate.admit("spender", "turn") as ticket:
+                    hold = await ticket.hold_when_free("model", {"tokens": tokens})
+                    # The call itself, which no crash takes back.
+                    os.write(self.receipts, b"." * tokens)
+                    hold.settle({})
+                calls -= 1
+            except wt.Refused as refused:
+                if refused.final:
+                    return refused.code
+            await asyncio.sleep(0.002)
+        return None
+
+
+async def work(*, node, urls, directory, limit, timeout):
+    from workticket.nats import join
+
+    gate = make_gate(limit, store=Path(directory, node), operator_key=KEY)
+    async with join(gate, urls, node=node, timeout=timeout) as fleet:
+        inside = Inside(gate, fleet, Path(directory, f"{node}.receipts"))
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            name, *arguments = json.loads(line)
+            print(json.dumps(await getattr(inside, name)(*arguments)), flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(work(**json.loads(sys.argv[1])))

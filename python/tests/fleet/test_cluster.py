@@ -1,0 +1,106 @@
+"""Three gate processes on a cluster of three servers."""
+
+import asyncio
+import contextlib
+
+import pytest
+from fleet_rig import Proxy, Worker, servers, until
+
+nats = pytest.importorskip("nats", reason="nats-py is not installed")
+
+LIMIT = 20_000
+SLICE = LIMIT // 20
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with servers(tmp_path, 3) as cluster:
+        yield cluster
+
+
+async def leader_of(stream, cluster):
+    async with await nats.connect([server.url for server in cluster]) as client:
+        leader = (await client.jetstream().stream_info(stream)).cluster.leader
+    return next(server for server in cluster if leader == f"s{server.port}")
+
+
+async def stopped(worker, *names):
+    return all([await worker.denial(name) == "agent_stopped" for name in names])
+
+
+@pytest.mark.timeout(300)
+async def test_no_acknowledged_stop_is_lost_and_the_limit_holds(cluster, tmp_path):
+    everywhere = [server.url for server in cluster]
+
+    def spent():
+        return sum(receipts.stat().st_size for receipts in tmp_path.glob("*.receipts"))
+
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(node, urls=everywhere):
+            settings = {"directory": str(tmp_path), "limit": LIMIT, "timeout": 3}
+            worker = await Worker.start(node=node, urls=urls, **settings)
+            stack.push_async_callback(worker.kill)
+            return worker
+
+        # All at once, so that they race to create the streams.
+        a, b, c = [await start(node) for node in "abc"]
+        await asyncio.gather(a.spend(50, 10), b.spend(50, 10), c.spend(50, 10))
+
+        # The server that leads the accounts dies, under spending and with a stop on its way.
+        victim = await leader_of("KV_workticket-accounts", cluster)
+        spending = asyncio.gather(b.spend(200, 10), c.spend(200, 10))
+        victim.kill()
+        await a.stop("one")
+        assert "a" in await a.confirm()
+        assert await spending == [None, None]
+        for worker in (a, b, c):
+            await until(lambda worker=worker: stopped(worker, "one"))
+
+        # A gate dies in mid-lease, and comes back behind a link that is then cut.
+        before, dying = spent(), asyncio.create_task(c.spend(LIMIT, 10))
+        await until(lambda: spent() > before + SLICE)
+        dying.cancel()
+        await c.kill()
+        proxy = await stack.enter_async_context(Proxy(next(s for s in cluster if s is not victim)))
+        c = await start("c", proxy.url)
+        assert await stopped(c, "one")
+        proxy.cut()
+        cut_off = asyncio.create_task(c.spend(2 * SLICE // 10, 10))
+        await b.stop("two")
+        assert "c" not in await b.confirm()
+        proxy.mend()
+        assert await cut_off is None
+        await until(lambda: stopped(c, "two"))
+
+        # Everything dies, while one stop is only in its own gate's store.
+        proxy.cut()
+        await c.stop("three")
+        for worker in (a, b, c):
+            await worker.kill()
+        for server in cluster:
+            server.kill()
+        for server in cluster:
+            server.start()
+        newcomer = await start("d")
+        assert await stopped(newcomer, "one", "two")
+        workers = [newcomer, *[await start(node) for node in "abc"]]
+        await until(lambda: stopped(newcomer, "three"))
+
+        ends = await asyncio.gather(*(worker.spend(LIMIT, 50) for worker in workers))
+        assert ends == ["budget_exhausted"] * 4
+        # Four leases died with their gates, and no more than that is forfeit.
+        assert LIMIT - 4 * 2 * SLICE < spent() <= LIMIT
+
+
+async def test_one_of_many_writers_of_a_revision_wins(cluster):
+    from workticket.nats._streams import Streams, persist
+
+    async with contextlib.AsyncExitStack() as stack:
+        clients = [await stack.enter_async_context(await nats.connect(s.url)) for s in cluster]
+        streams = [Streams(client, "race", 10) for client in clients]
+        await persist(lambda: streams[0].create(None), 40, "create the streams")
+        revision = 0
+        for _ in range(30):
+            writes = [it.accounts.swap("key", revision, b"") for it in streams * 2]
+            [revision] = filter(None, await asyncio.gather(*writes))

@@ -1,0 +1,86 @@
+import asyncio
+import json
+
+import pytest
+from fleet_rig import KEY, PATIENCE, denial, free_ports, make_gate
+
+from workticket.cli import main
+
+
+@pytest.fixture
+def run(server, name, capsys):
+    async def run(command, *arguments):
+        patience = [] if command == "log" else ["--timeout", str(PATIENCE)]
+        line = [command, "--nats", server.url, "--fleet", name, *patience, *map(str, arguments)]
+        code = await asyncio.to_thread(main, line)
+        printed = capsys.readouterr()
+        return code, printed.out + printed.err
+
+    return run
+
+
+async def test_an_operator_stops_looks_and_lifts(joined, run, tmp_path):
+    key, wrong = tmp_path / "key", tmp_path / "wrong"
+    key.write_bytes(KEY)
+    wrong.write_bytes(KEY.upper())
+    a, b = make_gate(), make_gate()
+    async with joined(a, "a"), joined(b, "b"):
+        running = b.admit("scout", "turn")
+        said = await run("stop", "wesley", "--reason", "looping\x1b[2J")
+        assert said == (0, "stopped wesley on 2 nodes; 1 ticket revoked\n")
+        assert not running.live
+
+        code, text = await run("status")
+        assert code == 0 and "b: enforce, 0 live tickets, 1 stop" in text
+        assert "wesley, since " in text and "\x1b" not in text
+        assert "crew tokens: 0 spent, 100 more leased" in text
+
+        code, text = await run("lift", "wesley", "--key-file", wrong)
+        assert code == 1 and "another operator key or none: a, b" in text
+        code, text = await run("lift", "medic", "--key-file", key)
+        assert code == 1 and "no such stop" in text
+        assert denial(a) == "agent_stopped"
+        said = await run("lift", "wesley", "--key-file", key)
+        assert said == (0, "lifted the stop of wesley on 2 nodes\n")
+        assert denial(a) is denial(b) is None
+        assert json.loads((await run("status", "--json"))[1])["stops"] == []
+
+    code, text = await run("log", "--event", "stopped", "--principal", "scout")
+    assert code == 0 and sorted(line.split()[3] for line in text.splitlines()) == [
+        "node=a",
+        "node=b",
+    ]
+
+
+async def test_a_stop_that_may_not_bite_says_so(joined, run):
+    async with joined(make_gate(mode="shadow"), "a"):
+        code, text = await run("stop", "nobody")
+        assert code == 1 and "nobody is named" in text and "only shadowing" in text
+    code, text = await run("stop", "--all")
+    assert code == 1 and "no node is in contact" in text
+    async with joined(gate := make_gate(), "late"):
+        assert denial(gate) == "vessel_stopped"
+
+
+async def test_the_log_counts_what_a_ring_dropped(joined, run):
+    async with joined(gate := make_gate(), "a"):
+        for _ in range(3000):
+            gate.admit("scout", "turn").close()
+    events = [json.loads(line) for line in (await run("log", "--json"))[1].splitlines()]
+    lost = [event["related"] for event in events if event["event"] == "lost"]
+    assert lost and sum(lost) + len(events) - len(lost) == events[-1]["seq"]
+
+
+async def test_bad_input_is_named(run):
+    for arguments, complaint in [
+        (["status"], "no gate has joined"),
+        (["stop", ""], "a name has"),
+        (["log", "--code", "fleet_lots"], "fleet_lost"),
+        (["log", "--ticket", "1"], "one gate's numbers"),
+        (["status", "--store", "somewhere"], "not both"),
+    ]:
+        code, text = await run(*arguments)
+        assert code == 2 and complaint in text
+    nowhere = f"nats://user:secret@127.0.0.1:{free_ports(1)[0]}"
+    code, text = await run("status", "--nats", nowhere, "--timeout", "0.3")
+    assert code == 1 and "could not connect" in text and "secret" not in text
