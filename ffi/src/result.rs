@@ -55,6 +55,7 @@ pub enum wt_result {
     WT_REQUEST_INVALID = 31,
     WT_APPROVAL_INBOX_FULL = 32,
     WT_WORK_ITEM_BLOCKED = 33,
+    WT_FLEET_LOST = 34,
     /// Done, admitted or allowed.
     WT_OK = 256,
     /// The caller's bug, such as NULL, bad UTF-8 or a name that the policy does not declare.
@@ -81,7 +82,7 @@ pub enum wt_result {
     WT_ERR_STORE_DAMAGED = 267,
 }
 
-const LAST_REASON: wt_result = WT_WORK_ITEM_BLOCKED;
+const LAST_REASON: wt_result = WT_FLEET_LOST;
 
 const OTHER_NAMES: [(wt_result, &CStr); 13] = [
     (WT_NONE, c"none"),

@@ -33,7 +33,9 @@ class Publisher:
             last_seq, lines = self._waiting[0]
             head = json.dumps({"node": self._node, "after": self._published, "last": last_seq})
             message_id = f"{self._gate_id}:{self._published}:{last_seq}"
-            await self._stream.put(self._gate_id, f"{head}\n".encode() + lines, message_id=message_id)
+            await self._stream.put(
+                self._gate_id, f"{head}\n".encode() + lines, message_id=message_id
+            )
             self._published = last_seq
             del self._waiting[0]
         return had_any
@@ -55,7 +57,8 @@ class Reader:
                     yield event
 
     async def _fetch(self) -> list[Message]:
-        return await self._stream.some_after(self._position, _BATCHES_AT_ONCE)
+        messages, _ = await self._stream.some_after(self._position, _BATCHES_AT_ONCE)
+        return messages
 
     def _events(self, message: Message) -> Iterator[dict[str, Any]]:
         head, lines = _parse(message)
@@ -81,5 +84,11 @@ def _parse(message: Message) -> tuple[dict[str, Any], list[bytes]]:
 
 
 def _loss(before: dict[str, Any], count: int) -> dict[str, Any]:
-    blank = {**dict.fromkeys(before), "amounts": {}, "count": 1, "shadowed": False}
-    return {**blank, "seq": before["seq"] - 1, "at": before["at"], "event": "lost", "related": count}
+    blank: dict[str, Any] = {**dict.fromkeys(before), "amounts": {}, "count": 1, "shadowed": False}
+    return {
+        **blank,
+        "seq": before["seq"] - 1,
+        "at": before["at"],
+        "event": "lost",
+        "related": count,
+    }

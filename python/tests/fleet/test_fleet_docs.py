@@ -1,0 +1,29 @@
+import asyncio
+import re
+from pathlib import Path
+
+from fleet_rig import servers
+
+from workticket.cli import main
+
+PAGE = Path(__file__).parents[3] / "docs" / "fleet.md"
+
+
+def block(language):
+    return re.search(rf"```{language}\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1]
+
+
+async def test_the_example_runs_with_the_permissions_given(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("NODE_PASSWORD", "first")
+    monkeypatch.setenv("OPERATOR_PASSWORD", "second")
+    example = {}
+    exec(block("python"), example)
+    with servers(tmp_path, settings=block("conf")) as [server]:
+        await example["serve"](f"nats://node:first@127.0.0.1:{server.port}")
+        url = f"nats://operator:second@127.0.0.1:{server.port}"
+        for command in (["stop", "--all"], ["status"], ["log"]):
+            await asyncio.to_thread(main, [*command, "--nats", url])
+        assert "Violation" not in (server.directory / "log").read_text()
+    printed = capsys.readouterr().out
+    assert "the whole vessel, since" in printed and "crew tokens: 640 spent, 0 more" in printed
+    assert "settled node=worker-1" in printed
