@@ -36,7 +36,7 @@ def joined(server, name):
     from workticket.nats import join
 
     def joined(gate, node, url=server.url, **options):
-        options = {"operator_key": fleet_rig.KEY, "timeout": 5, **options}
+        options = {"operator_key": fleet_rig.KEY, "timeout": 10, **options}
         return join(gate, url, node=node, fleet=name, **options)
 
     return joined

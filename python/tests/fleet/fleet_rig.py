@@ -161,8 +161,8 @@ class Inside:
         self.gate, self.fleet = gate, fleet
         self.receipts = os.open(receipts, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
-    async def denial(self, principal="scout"):
-        return denial(self.gate, principal)
+    async def stops(self):
+        return [stop["name"] for stop in self.gate.status()["stops"]]
 
     async def stop(self, name):
         self.gate.stop(name)

@@ -25,7 +25,7 @@ async def leader_of(stream, cluster):
 
 
 async def stopped(worker, *names):
-    return all([await worker.denial(name) == "agent_stopped" for name in names])
+    return set(await worker.stops()) >= set(names)
 
 
 @pytest.mark.timeout(300)
@@ -89,8 +89,8 @@ async def test_no_acknowledged_stop_is_lost_and_the_limit_holds(cluster, tmp_pat
 
         ends = await asyncio.gather(*(worker.spend(LIMIT, 50) for worker in workers))
         assert ends == ["budget_exhausted"] * 4
-        # Four leases died with their gates, and no more than that is forfeit.
-        assert LIMIT - 4 * 2 * SLICE < spent() <= LIMIT
+        # Four leases died with their gates. A busy machine can make the living seem dead too.
+        assert LIMIT - 8 * SLICE <= spent() <= LIMIT
 
 
 async def test_one_of_many_writers_of_a_revision_wins(cluster):

@@ -32,7 +32,7 @@ from workticket.nats._streams import (
 
 _LOGGER = logging.getLogger("workticket.nats")
 # A cluster that has just started may need this long to choose its leaders.
-_LEAST_PATIENCE = 15.0
+_LEAST_PATIENCE = 30.0
 _LONGEST_REQUEST = 2.0
 # Holds and reservations use up a lease without waking anyone.
 _LEASE_PAUSE = 0.1
@@ -121,7 +121,8 @@ class Fleet:
         deadline = time.monotonic() + timeout
         await persist(lambda: self._send(everything=True), timeout, "store the stops")
         seq = max(self._logged_through, self._applied)
-        found = await await_applied(self._streams, seq, deadline - time.monotonic())
+        left = deadline - time.monotonic()
+        found = await await_applied(self._streams, seq, left, self._member.id)
         if found is None:
             raise FleetError("the stops are stored, but the nodes could not be listed in time")
         return found[0]
@@ -170,6 +171,9 @@ class Fleet:
             if unsent := self._member.unlogged(True):
                 raise FleetError(f"{len(unsent)} stops or lifts never reached the fleet") from error
             _LOGGER.warning("%s; this node's leases may count as spent", error)
+        finally:
+            # It holds the gate, and so would keep its store open.
+            self._publisher = None
 
     async def _hand_back(self) -> None:
         await self._send(everything=True)

@@ -38,16 +38,21 @@ async def roll(streams: Streams) -> list[dict[str, Any]]:
             node = json.loads(message.data)
             if isinstance(node, dict) and node.keys() >= _FIELDS:
                 is_lost = message.stored_at + node["timeout"] < time.time()
-                nodes.append({**node, "heard": message.stored_at, "lost": is_lost})
+                nodes.append(
+                    {**node, "member": message.key, "heard": message.stored_at, "lost": is_lost}
+                )
     replaced = {node["node"] for node in nodes if not node["lost"]}
     nodes = [node for node in nodes if not (node["lost"] and node["node"] in replaced)]
     return sorted(nodes, key=lambda node: node["node"])
 
 
 async def await_applied(
-    streams: Streams, seq: int, timeout: float
+    streams: Streams, seq: int, timeout: float, own: str | None = None
 ) -> tuple[Receipt, list[dict[str, Any]]] | None:
-    """Wait for the nodes to read the stops up to ``seq``. ``None`` if they could not be listed."""
+    """Wait for the nodes to read the stops up to ``seq``. ``None`` if they could not be listed.
+
+    The member with the id ``own`` is the caller, and has them whatever its last heartbeat says.
+    """
     found, pause = None, _FIRST_PAUSE
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout):
@@ -56,14 +61,17 @@ async def await_applied(
                 pause = min(1.5 * pause, _LONGEST_PAUSE)
                 with contextlib.suppress(*TRANSIENT):
                     nodes = await roll(streams)
-                    found = _receipt(nodes, seq), nodes
+                    found = _receipt(nodes, seq, own), nodes
     return found
 
 
-def _receipt(nodes: list[dict[str, Any]], seq: int) -> Receipt:
-    behind = [node for node in nodes if node["applied"] < seq]
+def _receipt(nodes: list[dict[str, Any]], seq: int, own: str | None) -> Receipt:
+    def has_applied(node: dict[str, Any]) -> bool:
+        return bool(node["applied"] >= seq or node["member"] == own)
+
+    behind = [node for node in nodes if not has_applied(node)]
     return Receipt(
-        applied=tuple(node["node"] for node in nodes if node["applied"] >= seq),
+        applied=tuple(node["node"] for node in nodes if has_applied(node)),
         pending=tuple(node["node"] for node in behind if not node["lost"]),
         lost=tuple(node["node"] for node in behind if node["lost"]),
     )
