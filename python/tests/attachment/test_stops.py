@@ -34,16 +34,16 @@ async def test_a_stop_ends_a_turn_that_waits_for_the_model(host, nats):
 @pytest.mark.parametrize("staging", [{}, {"only": ["model"]}], ids=["everything", "only the model"])
 async def test_a_stop_refuses_the_next_model_call(host, staging):
     async def think_twice():
-        await host.ask_model("First")
+        await host.ask_model("FIRST-THOUGHT")
         host.gate.stop("thinker")
-        await host.ask_model("Second")
+        await host.ask_model("SECOND-THOUGHT")
 
     async with host.boot("shadow"):
         host.gate.set_mode("enforce", **staging)
         thinker = await host.recruit("thinker", think_twice)
         before = host.standing()
         assert (await host.dm(thinker)).error.startswith("ticket_revoked")
-        assert host.server.was_asked("First") and not host.server.was_asked("Second")
+        assert host.server.was_asked("FIRST-THOUGHT") and not host.server.was_asked("SECOND-THOUGHT")
         assert host.standing() == before
 
 
