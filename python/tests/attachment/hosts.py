@@ -113,6 +113,8 @@ class Host:
             "agents": {
                 agent.id: (runtime.trust_network.get_score(agent.id), agent.confidence)
                 for agent in runtime.registry.all()
+                # The others only beat, and gain confidence with each beat.
+                if hasattr(agent, "handle_intent") or hasattr(agent, "verify")
             },
             "model failures": dict(runtime.llm_client._consecutive_failures),
             "model outages": runtime.proactive_loop._llm_failure_count,
