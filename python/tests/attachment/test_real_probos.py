@@ -75,9 +75,11 @@ async def test_the_captains_requests_all_run_on_tickets(real, mode, nats, monkey
 
 DESIGN = """
 from probos.cognitive.cognitive_agent import CognitiveAgent
+from probos.types import IntentDescriptor
 
 class Greeter(CognitiveAgent):
     agent_type, instructions, _handled_intents = "greeter", "Greet.", {"greet"}
+    intent_descriptors = [IntentDescriptor(name="greet", params={}, description="Greets")]
 """
 
 
@@ -91,7 +93,8 @@ async def test_the_shell_and_the_sandbox_work_under_enforcement(real):
 
         runner = find("cognitive.sandbox.SandboxRunner")
         sandbox = runner(real.runtime.config.self_mod, real.runtime.llm_client)
-        assert (await sandbox.test_agent(DESIGN, "greet", {})).success
+        trial = await sandbox.test_agent(DESIGN, "greet", {})
+        assert trial.success, trial.error
         counts = real.gate.status()["counts"]
         assert (counts["denied"], counts["refused"]) == (0, 0)
 

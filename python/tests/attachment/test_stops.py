@@ -43,7 +43,9 @@ async def test_a_stop_refuses_the_next_model_call(host, staging):
         thinker = await host.recruit("thinker", think_twice)
         before = host.standing()
         assert (await host.dm(thinker)).error.startswith("ticket_revoked")
-        assert host.server.was_asked("FIRST-THOUGHT") and not host.server.was_asked("SECOND-THOUGHT")
+        assert host.server.was_asked("FIRST-THOUGHT") and not host.server.was_asked(
+            "SECOND-THOUGHT"
+        )
         assert host.standing() == before
 
 
