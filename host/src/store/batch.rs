@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use workticket::{
@@ -18,8 +19,10 @@ use super::saved::{Row, Saved, SavedHold, SavedPolicy, SavedPrincipal, SavedSpen
 use crate::gate::{Core, State};
 use crate::heap::HeapTable;
 
-/// An idle gate gives back a table that a burst has grown past this many entries.
+/// A table that a burst has grown past this many entries is given back.
 const KEPT_ENTRIES: usize = 16_384;
+/// But not between bursts: growing it again costs the deciding threads a page fault every 50 entries.
+const KEPT_AFTER_BURST: Duration = Duration::from_secs(10);
 
 /// One transaction.
 #[derive(Default)]
@@ -37,6 +40,7 @@ pub(super) struct Mirror {
     stops: BTreeMap<String, SavedStop>,
     entries: HeapTable<Entry>,
     taken: Range<usize>,
+    last_burst: Instant,
 }
 
 struct Account {
@@ -54,6 +58,7 @@ impl Mirror {
             stops: stops.iter().map(|stop| (stop.name(), stop.clone())).collect(),
             entries: Table::with_room(0),
             taken: 0..0,
+            last_burst: Instant::now(),
         }
     }
 
@@ -112,7 +117,10 @@ impl Mirror {
         }
         rows.extend(open_holds.values().map(|held| Row::put(&self.saved_hold(held, units))));
         let count = entries.len();
-        if count == 0 && self.entries.len() > KEPT_ENTRIES {
+        if count > KEPT_ENTRIES {
+            self.last_burst = Instant::now();
+        } else if self.entries.len() > KEPT_ENTRIES && self.last_burst.elapsed() > KEPT_AFTER_BURST
+        {
             self.entries = Table::with_room(0);
         }
         count

@@ -7,11 +7,13 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::StoreErrorKind;
+use super::checksum::Checksum;
 use super::error::Fault;
 use super::locks;
 use super::saved::{Ledger, Row};
 
 pub(super) const FILE: &str = "workticket.sqlite3";
+pub(super) const LOG: &str = "workticket.sqlite3-wal";
 /// Goes up whenever an older reader would misread a store, as it would a new sort of event.
 const FORMAT: i32 = 1;
 const APPLICATION: i32 = i32::from_be_bytes(*b"wktk");
@@ -62,7 +64,9 @@ pub(super) fn open_to_write(directory: &Path, existed: bool) -> Result<Connectio
         transaction.execute_batch(TABLES)?;
         transaction.pragma_update(None, "application_id", APPLICATION)?;
         transaction.pragma_update(None, "user_version", FORMAT)?;
-        Row::put(&Ledger::default()).write(&transaction)?;
+        let mut checksum = Checksum::default();
+        Row::put(&Ledger::default()).write(&transaction, &mut checksum)?;
+        checksum.write(&transaction)?;
         transaction.commit()?;
     }
     Ok(database)
@@ -72,6 +76,7 @@ pub(super) fn open_to_write(directory: &Path, existed: bool) -> Result<Connectio
 pub(super) fn tidy(database: &Connection) {
     // On a failure the log stays, and holds everything.
     _ = database.execute_batch("PRAGMA busy_timeout = 50; PRAGMA wal_checkpoint(TRUNCATE);");
+    _ = database.busy_timeout(PATIENCE);
 }
 
 fn connect(directory: &Path, flags: OpenFlags) -> Result<Connection, Fault> {

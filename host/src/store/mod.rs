@@ -28,10 +28,12 @@
 
 mod batch;
 mod block;
+mod checksum;
 mod codec;
 mod database;
 mod error;
 mod event;
+mod files;
 mod filter;
 mod locks;
 mod orders;

@@ -1,15 +1,15 @@
 //! The journal of how principals' work turned out, from which a host can rebuild its trust in them.
 
-use rusqlite::{OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension};
 use serde::Serialize;
 use workticket::limits::NAME_BYTES;
 use workticket::{Event, EventKind};
 
 use super::block::signed;
 use super::codec::Texts;
-use super::error::within;
+use super::error::{Fault, within};
 use super::writer::{Synced, Writer};
-use super::{Reader, Store, StoreError};
+use super::{Head, Reader, Store, StoreError};
 use crate::error::Error;
 use crate::events::seconds;
 use crate::gate::Gate;
@@ -74,12 +74,31 @@ impl Writer {
         let texts = Texts { principal, name: key, detail, ..Texts::default() };
         let batch = self.batch_of(&Event::new(EventKind::Outcome, at), &texts);
         self.commit(&batch, Synced::Now, |database, ledger| {
-            let row = params![ledger.head.seq, signed(at), principal, key, success];
+            let row = (ledger.head.seq, signed(at), principal, key, success);
+            ledger.outcomes = link(ledger.outcomes, row);
             database.prepare_cached("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?)")?.execute(row)?;
             Ok(())
         })?;
         Ok(true)
     }
+}
+
+/// Follows the journal's chain as it is in the database.
+pub(super) fn head(database: &Connection) -> Result<Head, Fault> {
+    let mut query = database.prepare("SELECT * FROM outcomes ORDER BY seq")?;
+    let rows = query.query_map([], |row| <(u64, u64, String, String, bool)>::try_from(row))?;
+    let mut head = Head::default();
+    for row in rows {
+        let (seq, at, principal, key, success) = row?;
+        head = link(head, (seq, at, &principal, &key, success));
+    }
+    Ok(head)
+}
+
+fn link(previous: Head, (seq, at, principal, key, success): (u64, u64, &str, &str, bool)) -> Head {
+    let numbers = [seq, at, success.into()].map(u64::to_le_bytes);
+    let parts = [numbers.as_flattened(), principal.as_bytes(), key.as_bytes()];
+    Head { seq, hash: workticket::link(&previous.hash, &parts) }
 }
 
 impl Reader {

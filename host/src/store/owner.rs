@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -17,7 +17,9 @@ use super::locks::Ownership;
 use super::orders::{self, Inbox};
 use super::saved::{Grant, Snapshot};
 use super::writer::{Synced, Writer};
-use super::{Cursor, Filter, Head, OperatorKey, Reader, StoreOptions, database, retention};
+use super::{
+    Cursor, Filter, Head, OperatorKey, Reader, StoreError, StoreOptions, database, retention,
+};
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::events::NamedEvent;
@@ -79,8 +81,12 @@ impl Opened {
         let (directory, key) = (self.options.directory.clone(), self.options.operator_key.clone());
         let run = self.run.clone();
         let writer = Mutex::new(Some(Writer::start(self, state, clock)?));
-        let shared =
-            Arc::new(SharedWriter { writer, is_open: true.into(), generation: fork::generation() });
+        let shared = Arc::new(SharedWriter {
+            writer,
+            is_open: true.into(),
+            abandoned: OnceLock::new(),
+            generation: fork::generation(),
+        });
         let store = Store { shared, directory, key, run };
         let weak = Arc::downgrade(&store.shared);
         OPEN.rcu(|open| {
@@ -117,6 +123,8 @@ struct SharedWriter {
     writer: Mutex<Option<Writer>>,
     /// The same, for a thread that must not wait for the writer.
     is_open: AtomicBool,
+    /// Why it was given up with something unwritten.
+    abandoned: OnceLock<StoreError>,
     generation: u32,
 }
 
@@ -132,8 +140,10 @@ impl SharedWriter {
             return std::mem::forget(Arc::clone(self));
         }
         self.is_open.store(false, SeqCst);
-        if let Ok(mut writer) = self.writer.lock() {
-            _ = writer.take().map(|mut writer| writer.close());
+        if let Ok(mut writer) = self.writer.lock()
+            && let Some(Err(Error::Store(error))) = writer.take().map(|mut writer| writer.close())
+        {
+            _ = self.abandoned.set(*error);
         }
     }
 }
@@ -176,8 +186,10 @@ impl Store {
 
     pub(crate) fn flush(&self) -> Result<(), Error> {
         match self.shared.with(|writer| writer.write(Synced::Now)) {
-            Ok(_) | Err(Error::Closed) => Ok(()),
-            Err(error) => Err(error),
+            Err(Error::Closed) => {
+                self.shared.abandoned.get().map_or(Ok(()), |error| Err(error.clone().into()))
+            }
+            written => written.map(drop),
         }
     }
 

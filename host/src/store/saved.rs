@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use workticket::Now;
 
 use super::Head;
+use super::checksum::Checksum;
 use super::error::Fault;
 use crate::error::Error;
 use crate::fleet::Enlistment;
@@ -50,15 +51,22 @@ impl Row {
         Self { section: T::SECTION, name, value: None }
     }
 
-    pub(super) fn write(&self, database: &Connection) -> Result<(), Fault> {
-        match &self.value {
-            Some(value) => database
-                .prepare_cached("INSERT OR REPLACE INTO state VALUES (?, ?, ?)")?
-                .execute([self.section, &self.name, value])?,
-            None => database
-                .prepare_cached("DELETE FROM state WHERE section = ? AND name = ?")?
-                .execute([self.section, &self.name])?,
-        };
+    pub(super) fn write(&self, database: &Connection, sum: &mut Checksum) -> Result<(), Fault> {
+        let (section, name) = (self.section, self.name.as_str());
+        let old = database
+            .prepare_cached("SELECT value FROM state WHERE section = ? AND name = ?")?
+            .query_row([section, name], |row| row.get::<_, String>(0));
+        if let Some(old) = old.optional()? {
+            sum.remove([section, name, &old]);
+        }
+        if let Some(value) = &self.value {
+            sum.add([section, name, value]);
+            let put = "INSERT OR REPLACE INTO state VALUES (?, ?, ?)";
+            database.prepare_cached(put)?.execute([section, name, value])?;
+        } else {
+            let remove = "DELETE FROM state WHERE section = ? AND name = ?";
+            database.prepare_cached(remove)?.execute([section, name])?;
+        }
         Ok(())
     }
 }
@@ -72,6 +80,8 @@ pub(super) struct Ledger {
     /// What the blocks take.
     pub(super) bytes: u64,
     pub(super) last_id: u64,
+    /// The end of the journal's own chain, which retention does not shorten.
+    pub(super) outcomes: Head,
     /// Makes each version differ, so that SQLite writes and syncs it.
     pub(super) commits: u64,
     /// Left behind by an owner that did not close the store.
@@ -209,6 +219,7 @@ impl Saved for SavedHold {
 
 /// All that a new gate takes over.
 pub(super) struct Snapshot {
+    pub(super) checksum: Checksum,
     pub(super) ledger: Ledger,
     pub(super) principals: Vec<SavedPrincipal>,
     pub(super) stops: Vec<SavedStop>,
@@ -223,6 +234,8 @@ impl Snapshot {
         let mut stops = SavedStop::all(&moment)?;
         stops.sort_by_key(|stop| stop.since);
         Ok(Self {
+            checksum: Checksum::check(&moment)?
+                .ok_or_else(|| Fault::damaged(Checksum::MISMATCH))?,
             ledger: Ledger::only(&moment)?,
             principals: SavedPrincipal::all(&moment)?,
             stops,

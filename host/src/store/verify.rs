@@ -6,8 +6,11 @@ use serde::Serialize;
 use workticket::EventKind;
 
 use super::block::Block;
+use super::checksum::Checksum;
+use super::error::within;
 use super::reader::BLOCKS_AT_ONCE;
-use super::{Head, Reader, StoreError};
+use super::saved::{Ledger, Saved};
+use super::{Head, Reader, StoreError, outcomes};
 
 /// What [`Reader::verify`] found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -53,8 +56,9 @@ struct Walk {
 }
 
 impl Reader {
-    /// Follows the whole chain. Anyone who can write to the store can also write a new chain, or
-    /// cut the end off this one; only a head that was kept elsewhere, as `expected`, shows that.
+    /// Follows the whole chain, then checks the saved state and the journal of outcomes. Anyone who
+    /// can write to the store can also write a new chain, or cut the end off this one; only a head
+    /// that was kept elsewhere, as `expected`, shows that.
     ///
     /// `progress` hears how many events are done, and of how many. If it breaks, the result is `None`.
     pub fn verify(
@@ -98,7 +102,28 @@ impl Reader {
                 break walk.finish(ledger.head).err();
             }
         };
+        let damage = if damage.is_some() { damage } else { self.damage_beside_the_chain()? };
         Ok(Some(Verdict { base: walk.base, head: walk.head, damage }))
+    }
+
+    fn damage_beside_the_chain(&self) -> Result<Option<Damage>, StoreError> {
+        within(self.directory(), || {
+            let moment = self.database.get()?.unchecked_transaction()?;
+            let ledger = Ledger::only(&moment)?;
+            let what = if Checksum::check(&moment)?.is_none() {
+                Checksum::MISMATCH
+            } else if outcomes::head(&moment)? != ledger.outcomes {
+                "the journal of outcomes is not as it was written"
+            } else {
+                return Ok(None);
+            };
+            let seq = ledger.head.seq;
+            Ok(Some(Damage {
+                first: seq,
+                last: seq,
+                message: format!("after event {seq}: {what}"),
+            }))
+        })
     }
 }
 

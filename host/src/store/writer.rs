@@ -9,12 +9,14 @@ use workticket::{Event, EventKind, Now, Sink, Space};
 
 use super::batch::{Batch, Mirror};
 use super::block::{Block, Chain};
+use super::checksum::Checksum;
 use super::codec::Texts;
 use super::error::Fault;
+use super::files::OpenFiles;
 use super::locks::Ownership;
 use super::retention::Retention;
 use super::saved::{Grant, Ledger, Owner, Row, Saved, SavedHold, Snapshot};
-use super::{Opened, StoreErrorKind, StoreStatus, database};
+use super::{Opened, StoreStatus, database};
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::gate::{SharedState, State};
@@ -33,7 +35,9 @@ pub(super) struct Writer {
     /// As it is in the database.
     pub(super) ledger: Ledger,
     pub(super) retention: Retention,
+    checksum: Checksum,
     directory: PathBuf,
+    files: OpenFiles,
     state: SharedState,
     clock: Clock,
     units: Vec<String>,
@@ -55,6 +59,8 @@ impl Writer {
             database,
             ledger: saved.ledger.clone(),
             retention: Retention::new(&options),
+            checksum: saved.checksum,
+            files: OpenFiles::note(&options.directory).map_err(|it| it.at(&options.directory))?,
             directory: options.directory,
             state,
             clock,
@@ -212,11 +218,9 @@ impl Writer {
         synced: Synced,
         also: impl FnOnce(&Connection, &mut Ledger) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        // SQLite would go on writing to a file that has lost its name.
-        if !self.directory.join(database::FILE).try_exists()? {
-            let message = "it was moved or removed while in use; put it back";
-            return Err(Fault(StoreErrorKind::Missing, message.into()));
-        }
+        // If it is the log that has gone, what it holds can still be saved in the main file.
+        self.files.require_in_place().inspect_err(|_| database::tidy(&self.database))?;
+        let mut checksum = self.checksum;
         let mut ledger = Ledger {
             head: batch.blocks.last().map_or(self.ledger.head, Block::head),
             bytes: self.ledger.bytes + batch.blocks.iter().map(Block::size).sum::<u64>(),
@@ -230,11 +234,12 @@ impl Writer {
         let transaction =
             self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         batch.blocks.iter().try_for_each(|block| block.insert(&transaction))?;
-        batch.rows.iter().try_for_each(|row| row.write(&transaction))?;
+        batch.rows.iter().try_for_each(|row| row.write(&transaction, &mut checksum))?;
         also(&transaction, &mut ledger)?;
-        Row::put(&ledger).write(&transaction)?;
+        Row::put(&ledger).write(&transaction, &mut checksum)?;
+        checksum.write(&transaction)?;
         transaction.commit()?;
-        self.ledger = ledger;
+        (self.ledger, self.checksum) = (ledger, checksum);
         self.has_unsynced = synced == Synced::Soon;
         if synced == Synced::Now {
             self.last_sync = Instant::now();

@@ -89,6 +89,66 @@ fn every_change_to_a_row_is_found_at_that_row() {
 }
 
 #[test]
+fn a_change_to_the_saved_state_is_found_and_no_gate_starts_on_it() {
+    let site = Site::new();
+    let gate = with_scout(site.open());
+    let before = site.crashed();
+    spend(&gate, 5);
+    gate.stop(Some("scout"), "").unwrap();
+    drop(gate);
+    for change in [
+        "DELETE FROM state WHERE section = 'stop'",
+        "DELETE FROM state WHERE section IN ('stop', 'checksum')",
+        "UPDATE state SET section = 'stops' WHERE section = 'stop'",
+        "UPDATE state SET value = json_set(value, '$.spent', 0) WHERE section = 'spend'",
+        "UPDATE state SET value = json_set(value, '$.rank', 'ensign') WHERE section = 'principal'",
+        r#"UPDATE state SET value = json_set(value, '$.intent', json('[{"lift": {"name": "scout"}}, 0]'))
+           WHERE section = 'ledger'"#,
+        "DELETE FROM state WHERE section != 'ledger';
+         INSERT INTO state SELECT * FROM earlier.state WHERE section != 'ledger'",
+    ] {
+        let copy = site.crashed();
+        let sql = copy.sql();
+        sql.execute("ATTACH ? AS earlier", [before.path().join(DATABASE).to_str()]).unwrap();
+        sql.execute_batch(change).unwrap();
+        let damage = copy.verify(None).damage.expect(change);
+        assert!(damage.message.contains("the saved stops"), "{}", damage.message);
+        assert!(matches!(copy.try_open(POLICY, |_| ()), Err(Error::Store(_))), "{change}");
+    }
+}
+
+#[test]
+fn a_change_made_under_a_running_owner_still_shows_after_its_writes() {
+    let site = Site::new();
+    let gate = with_scout(site.open());
+    gate.stop(Some("early"), "").unwrap();
+    site.sql().execute_batch("DELETE FROM state WHERE section = 'stop'").unwrap();
+    spend(&gate, 5);
+    drop(gate);
+    assert!(site.verify(None).damage.is_some());
+}
+
+#[test]
+fn a_change_to_the_journal_of_outcomes_is_found() {
+    let site = Site::new();
+    let gate = with_scout(site.open());
+    gate.record_outcome("scout", false, "a").unwrap();
+    gate.record_outcome("scout", true, "b").unwrap();
+    drop(gate);
+    assert_eq!(site.verify(None).damage, None);
+    for change in [
+        "DELETE FROM outcomes WHERE key = 'a'",
+        "DELETE FROM outcomes WHERE key = 'b'",
+        "UPDATE outcomes SET success = 1",
+        "INSERT INTO outcomes VALUES (1000, 0, 'scout', 'c', 1)",
+    ] {
+        let copy = site.crashed();
+        copy.sql().execute_batch(change).unwrap();
+        assert!(copy.verify(None).damage.expect(change).message.contains("outcomes"));
+    }
+}
+
+#[test]
 fn a_row_slipped_in_anywhere_is_found() {
     let site = Site::new();
     let gate = site.open();

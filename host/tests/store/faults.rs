@@ -112,6 +112,27 @@ fn a_stalled_store_denies_work_keeps_stops_and_recovers() {
     assert_eq!(site.events_of(EventKind::Closed).len(), 1);
 }
 
+#[cfg(unix)]
+#[test]
+fn no_stop_is_acknowledged_once_a_file_has_been_replaced() {
+    for name in [DATABASE, "workticket.sqlite3-wal", "owner.lock"] {
+        let site = Site::new();
+        let gate = site.open();
+        gate.stop(Some("early"), "").unwrap();
+        let (file, other) = (site.path().join(name), site.path().join("other"));
+        fs::write(&other, if name == DATABASE { fs::read(&file).unwrap() } else { vec![] })
+            .unwrap();
+        fs::rename(other, file).unwrap();
+        let (kind, message) = failure(gate.stop(Some("late"), ""));
+        assert_eq!(kind, Missing);
+        assert!(message.contains(name), "{message}");
+        drop(gate);
+        if name != DATABASE {
+            assert_eq!(site.open().status().unwrap().stops.len(), 1, "{name}");
+        }
+    }
+}
+
 #[test]
 fn callbacks_may_use_the_store() {
     let site = Site::new();

@@ -26,6 +26,13 @@ fn stop_scout() -> Order {
     Order::Stop { name: Some("wesley".into()), reason: "looping".into() }
 }
 
+fn signed_lift(run: &str, file: &str, expires: u64) -> String {
+    let line = format!(r#"{{"file":"{file}","expires":{expires},"order":"lift","name":null}}"#);
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(SECRET).unwrap();
+    let tag = mac.chain_update(format!("workticket order\n{run}\n{line}")).finalize();
+    format!("{line}\n{}", hex::encode(tag.into_bytes()))
+}
+
 /// Leaves a file as any program could, and returns the reply.
 fn leave(site: &Site, file: &str, text: &str) -> String {
     let reply = site.path().join("replies").join(file);
@@ -125,12 +132,7 @@ fn a_signed_order_works_once() {
     let site = Site::new();
     let gate = keyed(&site);
     let run = site.reader().owner().unwrap().unwrap().run;
-    let signed = |file: &str, expires: u64| {
-        let line = format!(r#"{{"file":"{file}","expires":{expires},"order":"lift","name":null}}"#);
-        let mac = Hmac::<sha2::Sha256>::new_from_slice(SECRET).unwrap();
-        let tag = mac.chain_update(format!("workticket order\n{run}\n{line}")).finalize();
-        format!("{line}\n{}", hex::encode(tag.into_bytes()))
-    };
+    let signed = |file, expires| signed_lift(&run, file, expires);
     gate.stop(None, "").unwrap();
     assert!(leave(&site, "a", &signed("a", u64::MAX)).contains("done"));
     gate.stop(None, "").unwrap();
@@ -141,6 +143,23 @@ fn a_signed_order_works_once() {
     let gate = keyed(&site);
     assert!(leave(&site, "d", &signed("d", u64::MAX)).contains("for this run"));
     assert_eq!(denial(&gate, "scout"), Some(Code::VesselStopped));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_lift_does_not_undo_the_stop_that_follows_it() {
+    let site = Site::new();
+    let gate = keyed(&site);
+    gate.stop(None, "").unwrap();
+    let (run, both) = (site.reader().owner().unwrap().unwrap().run, site.path().join("both"));
+    fs::create_dir(&both).unwrap();
+    fs::write(both.join("1"), signed_lift(&run, "1", u64::MAX)).unwrap();
+    fs::write(both.join("2.stop"), "").unwrap();
+    fs::rename(both, site.path().join("orders")).unwrap();
+    eventually(|| site.path().join("replies/2.stop").exists());
+    assert_eq!(site.events_of(EventKind::Lifted).len(), 1);
+    assert_eq!(denial(&gate, "scout"), Some(Code::VesselStopped));
+    assert_eq!(denial(&site.crashed().open(), "scout"), Some(Code::VesselStopped));
 }
 
 #[test]
@@ -166,4 +185,25 @@ fn a_stop_that_cannot_be_saved_keeps_its_order() {
     fs::rename(&away, &here).unwrap();
     eventually(|| waiting_stops(site.path()).is_empty());
     assert_eq!(site.events_of(EventKind::Stopped).len(), 1);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_stop_that_was_never_saved_keeps_its_order_through_the_exit() {
+    // In a process of its own, because `close_all` would close the other tests' gates.
+    if std::env::var_os("WORKTICKET_TEST_ALONE").is_none() {
+        let mut alone = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = alone.arg("through_the_exit").env("WORKTICKET_TEST_ALONE", "1").output();
+        return assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    }
+    let site = Site::new();
+    let gate = with_scout(site.open());
+    let (here, away) = (site.path().join(DATABASE), site.path().join("away"));
+    fs::rename(&here, &away).unwrap();
+    assert!(matches!(order(&site, &stop_scout(), None), Reply::Stopped { unsaved: Some(_), .. }));
+    workticket_host::store::close_all();
+    // A flush that succeeds is what lets the owner remove the order.
+    assert!(matches!(gate.flush(), Err(Error::Store(_))));
+    fs::rename(&away, &here).unwrap();
+    assert_eq!(denial(&with_scout(site.open()), "scout"), Some(Code::AgentStopped));
 }

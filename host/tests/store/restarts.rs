@@ -98,6 +98,17 @@ fn ids_go_on_from_where_they_were() {
     assert_eq!([next(), next(), next()], [1, 2, 3]);
 }
 
+fn mend_checksum(sql: &Connection) {
+    let mut query = sql.prepare("SELECT * FROM state WHERE section != 'checksum'").unwrap();
+    let rows = query.query_map([], |row| <(String, String, String)>::try_from(row)).unwrap();
+    let sum = rows.map(Result::unwrap).fold(0_u128, |sum, (section, name, value)| {
+        let hash = workticket::link(&[0; 32], &[&section, &name, &value].map(String::as_bytes));
+        sum.wrapping_add(u128::from_be_bytes(*hash.first_chunk().unwrap()))
+    });
+    let mend = "UPDATE state SET value = ? WHERE section = 'checksum'";
+    sql.execute(mend, [format!("{sum:032x}")]).unwrap();
+}
+
 #[test]
 fn a_lift_or_top_up_that_was_written_and_not_made_is_made() {
     let site = Site::new();
@@ -105,6 +116,7 @@ fn a_lift_or_top_up_that_was_written_and_not_made_is_made() {
     let intend = |grant: &str| {
         let update = "UPDATE state SET value = json_set(value, '$.intent', json(?)) WHERE section = 'ledger'";
         site.sql().execute(update, [format!("[{grant}, {NOON}]")]).unwrap();
+        mend_checksum(&site.sql());
     };
     let limit = || site.open().balance("crew").unwrap().limit[0];
     intend(r#"{"lift": {"name": null}}"#);

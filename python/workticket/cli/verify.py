@@ -16,10 +16,10 @@ def register(subparsers: Subparsers) -> None:
         subparsers,
         "verify",
         run,
-        "check that no event was edited, removed or reordered",
+        "check that no event, saved stop or spend was edited, removed or reordered",
         "It prints the chain's head. Keep that elsewhere: only a head given back shows that the "
         "end was cut off or the whole chain rewritten. Exits with 1, and names the place, if the "
-        "chain does not hold.",
+        "store is not as it was written.",
     )
     parser.add_argument("--head", metavar="NUMBER:HASH", help="a head that was printed earlier")
 

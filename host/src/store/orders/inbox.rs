@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use foldhash::HashSet;
@@ -23,9 +23,17 @@ const RETRY: Duration = Duration::from_millis(200);
 const STALE: Duration = Duration::from_secs(300);
 
 enum Job {
-    Save(Stopped),
+    Save(Stop),
     Obey(Received),
     Decline(io::Error),
+}
+
+/// A stop that has been put in force, ahead of the orders that wait for the clerk.
+struct Stop {
+    name: Option<String>,
+    reason: String,
+    since: Instant,
+    result: Stopped,
 }
 
 pub(in crate::store) struct Inbox {
@@ -52,6 +60,7 @@ impl Inbox {
             run,
             obeyed: HashSet::default(),
             unsaved: Vec::new(),
+            last_lift: None,
         };
         inbox.look(&|| Some(gate.clone()));
         // Here, so that no thread holds the gate when its maker drops it at once.
@@ -79,10 +88,11 @@ impl Inbox {
                 continue;
             }
             let job = match receive(&self.directory, &file) {
-                Ok(received) => match &received.letter.order {
+                Ok(received) => match received.letter.order {
                     Order::Stop { name, reason } => {
-                        match gate().map(|gate| gate.stop_in_memory(name.as_deref(), reason)) {
-                            Some(Ok(stopped)) => Job::Save(stopped),
+                        let since = Instant::now();
+                        match gate().map(|gate| gate.stop_in_memory(name.as_deref(), &reason)) {
+                            Some(Ok(result)) => Job::Save(Stop { name, reason, since, result }),
                             // The gate has closed, so the order stays for the next one.
                             _ => continue,
                         }
@@ -110,6 +120,8 @@ struct Clerk {
     obeyed: HashSet<String>,
     /// The files of stops that the database does not have yet.
     unsaved: Vec<String>,
+    /// When the last order to lift was finished.
+    last_lift: Option<Instant>,
 }
 
 impl Clerk {
@@ -128,7 +140,13 @@ impl Clerk {
 
     fn work(&mut self, gate: &Gate, file: String, job: Job) {
         let reply = match job {
-            Job::Save(Stopped { known, enforced, revoked }) => {
+            Job::Save(Stop { name, reason, since, result }) => {
+                let Stopped { known, enforced, mut revoked } = result;
+                // A lift that was ordered before it, and carried out after it, must not undo it.
+                if self.last_lift >= Some(since) {
+                    let Ok(again) = gate.stop_in_memory(name.as_deref(), &reason) else { return };
+                    revoked += again.revoked;
+                }
                 self.unsaved.push(file.clone());
                 let unsaved = self.save_stops(gate).err().map(|error| error.to_string());
                 Reply::Stopped { known, enforced, revoked, unsaved }
@@ -174,8 +192,12 @@ impl Clerk {
         match received.letter.order {
             Order::Status => return Ok(Reply::Status { status: json!(gate.status()?) }),
             Order::Stop { name, reason } => _ = gate.stop(name.as_deref(), &reason)?,
-            Order::Lift { name } if gate.lift(name.as_deref())? => {}
-            Order::Lift { .. } => return Err(Error::invalid("there is no such stop to lift")),
+            Order::Lift { name } => {
+                if !gate.lift(name.as_deref())? {
+                    return Err(Error::invalid("there is no such stop to lift"));
+                }
+                self.last_lift = Some(Instant::now());
+            }
             Order::Approve { id } => gate.answer(id, Answer::Approve)?,
             Order::Reject { id } => gate.answer(id, Answer::Reject)?,
             Order::TopUp { account, amounts } => {

@@ -210,17 +210,16 @@ fn publish(directory: &Path, path: &Path, text: &str, durably: bool) -> io::Resu
         #[cfg(unix)]
         file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
         file.write_all(text.as_bytes())?;
-        if durably {
-            file.sync_all()?;
-        }
-        drop(file);
-        fs::rename(&draft, path)
+        fs::rename(&draft, path).map(|()| file)
     };
-    write().inspect_err(|_| _ = fs::remove_file(&draft))?;
-    #[cfg(unix)]
+    let file = write().inspect_err(|_| _ = fs::remove_file(&draft))?;
     if durably {
-        // The order is in place, and a failure here must not be taken to mean that it is not.
-        _ = File::open(directory.join(ORDERS)).and_then(|orders| orders.sync_all());
+        // Only now, so that a slow disk delays no stop. The order is in place, and a failure here
+        // must not be taken to mean that it is not.
+        _ = file.sync_all();
+        if cfg!(unix) {
+            _ = File::open(directory.join(ORDERS)).and_then(|orders| orders.sync_all());
+        }
     }
     Ok(())
 }
