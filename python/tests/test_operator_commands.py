@@ -89,6 +89,19 @@ def test_stop_and_lift(cli, gate):
     assert "no such stop" in cli("lift", "wesley", "--key-file", "key", code=1)
 
 
+def test_a_stop_imports_no_more_than_it_needs(gate):
+    script = (
+        "import sys; before = set(sys.modules); from workticket.cli import main;"
+        "assert main(['stop', 'scout']) == 0; print(*set(sys.modules) - before)"
+    )
+    environment = {**os.environ, "PYTHONPATH": str(Path(wt.__file__).parents[1])}
+    command = [sys.executable, "-S", "-c", script]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    loaded = set(done.stdout.split())
+    assert "workticket.cli.orders" in loaded
+    assert not loaded & {"asyncio", "datetime", "logging", "pathlib", "workticket.cli.status"}
+
+
 def test_the_vessel_is_stopped_only_with_all(cli, gate):
     for words in (["stop"], ["stop", ""], ["stop", "scout", "--all"], ["lift"]):
         cli(*words, code=2)
@@ -145,6 +158,10 @@ def test_log_filters(cli, gate):
     assert line.endswith('sink=tool name="x\\" code=fine\\n" code=ticket_out_of_scope')
     assert "ticket_revoked" in cli("log", "--code", "ticket_revokd", code=2)
     cli("log", "--since", "yesterday", code=2)
+
+
+def test_log_says_when_a_name_means_nobody(cli, gate):
+    assert "wesly does not name one principal" in cli("log", "--principal", "wesly")
 
 
 def test_log_follows_across_owners(gate):

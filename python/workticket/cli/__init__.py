@@ -1,8 +1,8 @@
 """The ``workticket`` command.
 
 Each command is a module of this package, listed in ``COMMANDS``. Its ``register(subparsers)`` adds
-its parser and sets the default ``run(args) -> int``. All of them are imported on every start, so
-each imports what it needs inside ``run``. Text that came from a user goes through ``printable``.
+its parser and sets the default ``run(args) -> int``. ``--help`` imports them all, so each imports
+what is slow inside ``run``. Text that came from a user goes through ``printable``.
 
 Exit codes: 0 for success, 1 when the answer is "no", 2 for bad usage or bad input.
 """
@@ -16,10 +16,13 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn, TypeAlias
 
 from workticket import StoreError
 from workticket.cli._text import printable
+
+TYPE_CHECKING = False  # spares the import of typing, so that a stop starts sooner
+if TYPE_CHECKING:
+    from typing import NoReturn, TypeAlias
 
 __all__ = ["BAD_INPUT", "FAILED", "OK", "Subparsers", "main", "printable"]
 
@@ -37,6 +40,8 @@ COMMANDS: list[str] = [
     "census",
     "context",
 ]
+# The commands that are not named after their module.
+_MODULE_OF = dict.fromkeys(("stop", "lift", "approve", "reject", "top-up"), "orders")
 
 OK = 0
 FAILED = 1
@@ -72,7 +77,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    parser = _parser()
+    argv = sys.argv[1:] if argv is None else argv
+    module = _MODULE_OF.get(argv[0], argv[0]) if argv else None
+    parser = _parser([name for name in COMMANDS if name == module] or COMMANDS)
     try:
         args = parser.parse_args(argv)
     except SystemExit as done:
@@ -92,7 +99,7 @@ class _Parser(argparse.ArgumentParser):
         super().error(printable(message))
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(modules: list[str]) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = _Parser(
         prog="workticket",
         description="Admission decisions and revocable tickets for AI-agent work.",
@@ -100,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="store_true", help="print the version and exit")
     parser.set_defaults(run=None)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name in COMMANDS:
+    for name in modules:
         importlib.import_module(f"{__name__}.{name}").register(subparsers)
     return parser
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from workticket import _native
 from workticket.cli import FAILED, OK
 from workticket.cli._store import STORE_VARIABLE, counted, moment, section, show
 
+TYPE_CHECKING = False  # a stop waits for every import here
 if TYPE_CHECKING:
+    from pathlib import Path
+    from typing import Any
+
     from workticket.nats._operator import Operator
 
-_Fields = Mapping[str, Any]
+    _Fields = Mapping[str, Any]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

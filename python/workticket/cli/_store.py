@@ -6,14 +6,17 @@ import argparse
 import json
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
 
 from workticket import StoreError, StoreReader, _native
 from workticket.cli import Subparsers, printable
+
+TYPE_CHECKING = False  # a stop waits for every import here
+if TYPE_CHECKING:
+    from pathlib import Path
+    from typing import Any
 
 STORE_VARIABLE = "WORKTICKET_STORE"
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -94,7 +97,12 @@ class LocalStore:
         """Like ``StoreReader.events``, but ``principal`` may be any of its names."""
         reader = self.reader()
         if principal is not None:
-            principal = reader.replica().resolve(principal) or principal
+            resolved = reader.replica().resolve(principal)
+            if resolved is None:
+                # Or a typo would look like a principal that has done nothing.
+                note = f"{principal} does not name one principal; looking for that name as given"
+                print(f"workticket: {printable(note)}", file=sys.stderr)
+            principal = resolved or principal
         return reader.events(principal=principal, **filters)
 
 
@@ -116,6 +124,8 @@ def section(title: str, lines: list[str]) -> Iterator[str]:
 
 
 def moment(seconds: float, precision: str = "seconds") -> str:
+    from datetime import UTC, datetime
+
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
 
 
@@ -150,6 +160,8 @@ def whole_number(text: str) -> int:
 
 def time_or_age(text: str) -> float:
     """Parse ISO 8601 or an age such as ``15m`` into Unix seconds, as an argparse type."""
+    from datetime import UTC, datetime
+
     if age := re.fullmatch(r"([0-9]{1,12})([smhd])", text):
         return time.time() - int(age[1]) * _SECONDS_IN[age[2]]
     try:

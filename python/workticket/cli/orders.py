@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
 
 from workticket.cli import FAILED, OK, Subparsers, _fleet
 from workticket.cli._store import (
@@ -19,6 +17,11 @@ from workticket.cli._store import (
     show,
     whole_number,
 )
+
+TYPE_CHECKING = False  # a stop waits for every import here
+if TYPE_CHECKING:
+    import pathlib
+    from typing import Any
 
 KEY_VARIABLE = "WORKTICKET_KEY_FILE"
 _APPLIED = "It returns once the store's owner has applied it, and exits with 1 if that has not."
@@ -125,7 +128,9 @@ def _top_up(args: argparse.Namespace) -> int:
     return _give(args, order, f"added {added} to {args.account} until its window ends")
 
 
-def _key(args: argparse.Namespace) -> Path:
+def _key(args: argparse.Namespace) -> pathlib.Path:
+    from pathlib import Path
+
     if not args.key_file:
         raise ValueError(f"this order must be signed; give --key-file, or set ${KEY_VARIABLE}")
     return Path(args.key_file)
