@@ -13,7 +13,7 @@ pub struct Roomy;
 impl Roomy {
     /// Slots for this many live tickets.
     pub fn slots(tickets: usize) -> Arc<[Slot]> {
-        (0..tickets).map(|_| Slot::new()).collect()
+        (0..tickets).map(|_| Slot::default()).collect()
     }
 }
 

@@ -72,6 +72,7 @@ pub(crate) struct Row {
     pub(crate) ended: Option<Cause>,
 }
 
+#[cfg(not(loom))]
 const _: () = assert!(
     size_of::<Row>() + size_of::<Slot>() + size_of::<Id>() + 4 * size_of::<Tally>() <= 256,
     "a ticket takes at most 256 bytes"

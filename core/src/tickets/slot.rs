@@ -13,7 +13,11 @@
 use core::fmt;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+#[cfg(not(loom))]
 use core::sync::atomic::{AtomicU32, fence};
+
+#[cfg(loom)]
+use loom::sync::atomic::{AtomicU32, fence};
 
 use crate::identity::PrincipalId;
 use crate::policy::{Access, Classes};
@@ -67,6 +71,7 @@ impl fmt::Debug for Ticket {
 struct Wide([AtomicU32; 2]);
 
 impl Wide {
+    #[cfg(not(loom))]
     const fn new() -> Self {
         Self([AtomicU32::new(0), AtomicU32::new(0)])
     }
@@ -108,6 +113,7 @@ pub(crate) struct Grant {
 
 impl Slot {
     /// An empty slot.
+    #[cfg(not(loom))]
     pub const fn new() -> Self {
         Self {
             tag: Wide::new(),
