@@ -51,6 +51,7 @@ fn a_childs_reservation_ends_with_it_even_if_it_also_drew_on_its_parents() {
     for round in 1..=20 {
         let child = ship.admit(reserving(&[("tokens", 100)], under(parent, turn("kim"))));
         let hold = ship.hold(child, 120).unwrap();
+        assert_eq!(ship.tokens("crew").1, 150);
         ship.settle(hold, 10);
         assert_eq!(ship.tokens("crew"), (10 * round, 140));
         ship.close(child);
@@ -234,4 +235,28 @@ fn the_observer_hears_of_each_charge_against_a_finite_limit() {
     assert_eq!(heard, [&charge(Spender::Account(crew)), &charge(Spender::Ticket(id))]);
     let to_account = |charge: &&Spending| charge.spender == Spender::Account(crew);
     assert_eq!(ship.gate.observer().spending.iter().filter(to_account).count(), 1);
+}
+
+#[test]
+fn what_a_hold_leaves_unused_returns_to_the_ancestor_that_lent_it() {
+    let mut ship = ship();
+    let root = ship.admit(turn("kim"));
+    let lender = ship.admit(reserving(&[("tokens", 100)], under(root, turn("kim"))));
+    let leaf = ship.admit(under(lender, turn("kim")));
+    let hold = ship.hold(leaf, 50).unwrap();
+    ship.settle(hold, 10);
+    ship.close(leaf);
+    assert_eq!(ship.tokens("crew"), (10, 90));
+}
+
+#[test]
+fn accounts_that_reloads_dropped_still_count_towards_the_most_there_can_be() {
+    let mut policy = TERMS.builder();
+    policy.account("dropped", &AccountSpec::default()).unwrap();
+    let mut ship = Ship::new(policy.finish().unwrap(), 1, &config());
+    let mut policy = TERMS.builder();
+    for number in 2..limits::KINDS {
+        policy.account(&number.to_string(), &AccountSpec::default()).unwrap();
+    }
+    assert_eq!(ship.gate.reload(policy.finish().unwrap(), ship.now), Err(Error::Full("accounts")));
 }

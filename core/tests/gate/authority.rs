@@ -121,3 +121,13 @@ fn a_bad_reload_keeps_the_old_policy() {
     assert!(ship.passes(ticket, MODEL));
     assert_eq!(ship.gate.policy_number(), 0);
 }
+
+#[test]
+fn a_ticket_is_checked_again_with_the_origin_and_facts_that_admitted_it() {
+    let mut ship = ship();
+    let asked =
+        Request { origin: Origin::Captain, facts: &["mentioned"], ..Request::new("wes", "build") };
+    let ticket = ship.admit(asked);
+    ship.reload(TERMS);
+    assert!(ship.passes(ticket, MODEL));
+}

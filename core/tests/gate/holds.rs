@@ -176,3 +176,45 @@ fn shutting_down_charges_open_holds_and_ends_everything() {
     assert_eq!(ship.check(ticket, MODEL), Err(Code::TicketRevoked));
     assert_eq!((ship.tokens("crew"), ship.gate.pending().count()), ((500, 0), 0));
 }
+
+#[test]
+fn a_unit_that_does_not_close_the_sink_counts_only_as_far_as_it_is_named() {
+    let mut ship = ship();
+    let ticket = ship.admit(run("wes"));
+    ship.spend(ticket, 1000);
+    let mut hold = |tokens| ship.gate.hold(Some(ticket), &WEB, &[("tokens", tokens)], ship.now);
+    assert_eq!(hold(1), Err(HoldError::Refused(Code::BudgetExhausted)));
+    let free = hold(0).unwrap();
+    ship.gate.settle(free, &[], ship.now).unwrap();
+    assert_eq!(ship.info(ticket).spent, [1, 1000, 0, 0]);
+}
+
+#[test]
+fn a_spent_cap_reaches_every_branch() {
+    let mut ship = ship();
+    let root = ship.admit(run("kim"));
+    let children = [(); 3].map(|()| ship.admit(under(root, turn("kim"))));
+    let grandchildren = children.map(|child| ship.admit(under(child, turn("kim"))));
+    ship.spend(root, 1000);
+    for ticket in children.into_iter().chain(grandchildren) {
+        assert_eq!(ship.check(ticket, MODEL), Err(Code::BudgetExhausted));
+    }
+}
+
+#[test]
+fn a_late_settlement_with_no_excess_is_no_charge() {
+    let mut policy = TERMS.builder();
+    let day = Some(Duration::from_hours(24));
+    let cap = &[("tokens", Limit::of(1000))];
+    policy.kind("watch", &KindSpec { ttl: day, cap, ..Default::default() }).unwrap();
+    let mut ship = Ship::new(policy.finish().unwrap(), 2, &config());
+    let parent = ship.admit(Request::new("kim", "watch"));
+    let child = ship.admit(under(parent, turn("kim")));
+    let hold = ship.hold(child, 100).unwrap();
+    ship.close(child);
+    ship.wait(3600);
+    assert_eq!(ship.info(parent).spent[TOKENS], 100);
+    ship.gate.observer().spending.clear();
+    ship.settle(hold, 100);
+    assert_eq!(ship.gate.observer().spending, []);
+}

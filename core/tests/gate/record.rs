@@ -193,3 +193,11 @@ fn taking_in_small_batches_loses_nothing_and_never_parts_an_event_from_its_text(
     let text = |entry: &Entry| if let Entry::Text(text) = entry { text.bytes().len() } else { 0 };
     assert_eq!(taken.iter().map(text).sum::<usize>(), (0..100).map(|round| 5 + round * 3).sum());
 }
+
+#[test]
+fn a_full_table_is_named_before_a_backlog() {
+    let mut ship = Ship::new(TERMS.policy(), 1, &config());
+    ship.admit(turn("kim"));
+    ship.gate.record_mut().set_stalled(true);
+    assert_eq!(ship.denied(turn("kim")), Code::TicketRegistryFull);
+}
