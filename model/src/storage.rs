@@ -79,6 +79,7 @@ pub struct Heard {
     pub principals: Vec<PrincipalId>,
     pub spending: Vec<Spending>,
     pub room_changed: bool,
+    pub lease_low: bool,
 }
 
 impl Observer for Heard {
@@ -100,6 +101,10 @@ impl Observer for Heard {
 
     fn spent(&mut self, spending: &Spending) {
         self.spending.push(*spending);
+    }
+
+    fn lease_low(&mut self) {
+        self.lease_low = true;
     }
 
     fn room_changed(&mut self) {

@@ -134,7 +134,7 @@ impl<S: Storage> Gate<S> {
         actual: u64,
     ) {
         self.accounts.release(payer.account, unit, held);
-        if actual > held {
+        if held < actual {
             self.draw(payer, unit, actual - held);
         }
         if actual > 0 {

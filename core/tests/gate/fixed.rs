@@ -142,3 +142,8 @@ fn a_reload_past_the_room_for_accounts_keeps_the_old_policy() {
     assert_eq!(gate.reload(policy(&["a", "c"]), START), Err(Error::Full("accounts")));
     assert!(gate.balance("b", START).is_ok());
 }
+
+#[test]
+fn storage_with_no_room_for_shares_joins_no_fleet() {
+    assert_eq!(gate(&slots::<3>()).share_accounts(), Err(Error::Full("shared accounts")));
+}

@@ -134,3 +134,96 @@ fn a_lease_for_a_window_that_has_ended_gives_nothing() {
     ship.gate.set_share(CREW, ends, &Share { lease: [500; _], ..Share::default() });
     assert_eq!(ship.denied(turn("kim")), Code::BudgetHeld);
 }
+
+#[test]
+fn a_vessel_stop_is_named_before_a_lost_fleet() {
+    let mut ship = ship();
+    ship.hear_fleet(0);
+    ship.gate.stop_vessel("drill", ship.now);
+    assert_eq!(ship.denied(turn("kim")), Code::VesselStopped);
+}
+
+#[test]
+fn the_observer_hears_that_a_lease_is_low_only_past_its_mark() {
+    let mut ship = sharing();
+    let ends = ship.gate.take_usage(CREW).unwrap().current.ends;
+    ship.gate.set_share(
+        CREW,
+        ends,
+        &Share { lease: [100; _], low_mark: [50; _], ..Share::default() },
+    );
+    let ticket = ship.admit(turn("kim"));
+    for (tokens, is_low) in [(49, false), (1, false), (1, true)] {
+        ship.spend(ticket, tokens);
+        assert_eq!(ship.gate.observer().lease_low, is_low);
+    }
+}
+
+#[test]
+fn a_need_is_noted_only_where_the_lease_is_too_small() {
+    let mut ship = sharing();
+    ship.lease(CREW, 10, 0);
+    ship.lease(LAB, 11, 0);
+    let ticket = ship.admit(Request { account: Some("lab"), ..turn("kim") });
+    assert_eq!(ship.hold(ticket, 11), Err(Code::BudgetHeld));
+    assert_eq!(
+        [CREW, LAB].map(|account| ship.gate.take_usage(account).unwrap().need),
+        [[0, 11, 0, 0], [0; 4]]
+    );
+}
+
+#[test]
+fn spend_elsewhere_is_heard_once_and_only_news_wakes_waiters() {
+    let mut ship = sharing();
+    let ends = ship.gate.take_usage(CREW).unwrap().current.ends;
+    for (lease, elsewhere, is_news) in
+        [(5, 700, true), (5, 700, false), (6, 700, true), (6, 600, true)]
+    {
+        ship.gate.observer().room_changed = false;
+        let share = Share { lease: [lease; _], elsewhere: [elsewhere; _], ..Share::default() };
+        ship.gate.set_share(CREW, ends, &share);
+        assert_eq!(ship.gate.observer().room_changed, is_news);
+    }
+    let heard = Spending {
+        spender: Spender::Account(CREW),
+        unit: TOKENS,
+        before: 0,
+        after: 700,
+        limit: 1000,
+    };
+    assert_eq!(ship.gate.observer().spending, [heard]);
+}
+
+#[test]
+fn a_gate_follows_the_fleet_only_into_a_later_window() {
+    let mut ship = sharing();
+    ship.lease(CREW, 100, 0);
+    let ticket = ship.admit(turn("kim"));
+    ship.spend(ticket, 60);
+    let ends = ship.gate.take_usage(CREW).unwrap().current.ends;
+    for (followed, spent) in [(ends - DAY * SECOND, 60), (ends, 60), (ends + DAY * SECOND, 0)] {
+        ship.gate.follow_window(CREW, followed);
+        assert_eq!(ship.tokens("crew").0, spent);
+    }
+}
+
+#[test]
+fn each_account_has_a_share_even_one_that_a_reload_brings() {
+    let mut ship = sharing();
+    let mut policy = TERMS.builder();
+    policy.account("new", &AccountSpec::default()).unwrap();
+    ship.gate.reload(policy.finish().unwrap(), ship.now).unwrap();
+    assert_eq!(
+        [2, 3].map(|place| ship.gate.take_usage(AccountId::at(place)).is_some()),
+        [true, false]
+    );
+}
+
+#[test]
+fn a_reservation_that_the_fleet_backs_outlasts_an_empty_account() {
+    let mut ship = sharing();
+    ship.lease(CREW, 100, 0);
+    let ticket = ship.admit(Request { estimate: &[("tokens", 90)], ..turn("kim") });
+    ship.lease(CREW, 100, 1000);
+    assert!(ship.hold(ticket, 90).is_ok());
+}
