@@ -1,9 +1,12 @@
 """The report, on real stores whose contents are known."""
 
+import binascii
+import hashlib
 import json
 import os
 import runpy
 import sqlite3
+import struct
 import subprocess
 import sys
 from contextlib import closing
@@ -232,6 +235,33 @@ def test_a_changed_or_shortened_record_proves_nothing():
     with closing(sqlite3.connect("store/workticket.sqlite3")) as database, database:
         database.execute("UPDATE blocks SET events = x'00' WHERE first > 1")
     assert_cannot_tell(write(), "fails verification")
+
+
+def test_a_record_that_lost_events_proves_nothing():
+    """A real loss takes millions of events, so this appends a block in the documented format."""
+    with shadow() as gate:
+        gate.admit("scout", "turn").close()
+    old_head = wt.StoreReader("store").head()
+    last, link = old_head.split(":")
+    seq, lost = int(last) + 1, bytes([21, 0b10, 7 << 1])
+    numbers, events = (seq, 1, 0, 0, 7), lost + struct.pack("<H", binascii.crc_hqx(lost, seq))
+    parts = (struct.pack("<5Q", *numbers), b"[]", events)
+    link = hashlib.sha256(
+        bytes.fromhex(link) + b"".join(struct.pack("<Q", len(part)) + part for part in parts)
+    )
+    with closing(sqlite3.connect("store/workticket.sqlite3")) as database, database:
+        block = (*numbers, "[]", events, link.digest())
+        database.execute("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?)", block)
+        heads = (old_head, f"{seq}:{link.hexdigest()}")
+        database.execute("UPDATE state SET value = replace(value, ?, ?)", heads)
+    assert_cannot_tell(write(), "no room for 7 of its events")
+
+
+def test_an_enforcing_gate_is_reported_as_such():
+    with testing.gate(POLICY, store="store") as gate:
+        gate.decide("stranger", "turn")
+    figures = write()
+    assert (figures["answer"], figures["totals"]["refused"]) == ("enforced", 1)
 
 
 def test_a_crash_proves_nothing_until_a_later_stretch_is_judged():

@@ -50,7 +50,7 @@ impl Columns {
             _ if length > DAY => 5..16,
             MINUTE.. => 11..16,
             SECOND.. => 11..19,
-            _ => 14..23,
+            _ => 11..23,
         };
         let across = ticks((every - span.start % every) % every, length, every, |offset| {
             moment(span.start.saturating_add(offset))[digits.clone()].to_owned()

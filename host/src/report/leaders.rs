@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-/// The choice is exact up to this many keys. Past it, a key is sure to be kept if it has more than
+/// The choice is exact up to this many keys. Past it, a key's weight may be underrated by at most
 /// `2 / CANDIDATES` of all the weight (Misra and Gries).
 const CANDIDATES: usize = 8192;
 

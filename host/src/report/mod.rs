@@ -58,7 +58,7 @@ impl Report {
         let was_owned = reader.owner()?.is_some();
         let Some(verdict) = reader.verify(head, |_, _| pause())? else { return Ok(None) };
         let (from, end) = (since.unwrap_or(0), verdict.head.seq);
-        let mut evidence = Evidence::new(reader, verdict, since, was_owned)?;
+        let mut evidence = Evidence::new(reader, verdict, since, was_owned);
         let (mut refusals, mut spend, mut forest) =
             (Refusals::default(), Spend::default(), Forest::default());
 
@@ -93,6 +93,7 @@ impl Report {
             return Ok(None);
         }
 
+        timeline.finish();
         let (readiness, record) = evidence.judge(reader, &refusals)?;
         let latency = histogram.summary();
         Ok(Some(Self { readiness, record, refusals, span, activity, spend, timeline, latency }))

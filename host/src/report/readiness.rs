@@ -88,7 +88,7 @@ impl Evidence {
         verdict: Verdict,
         since: Option<u64>,
         was_owned: bool,
-    ) -> Result<Self, StoreError> {
+    ) -> Self {
         let record = Record {
             store: reader.directory().display().to_string(),
             head: verdict.head,
@@ -97,12 +97,12 @@ impl Evidence {
             events: 0,
             first_at: None,
             last_at: None,
-            pruned: reader.base()?.seq,
+            pruned: 0,
             lost: 0,
             crashes: 0,
             mode: None,
         };
-        Ok(Self { record, mode: None, was_owned, is_closed: false })
+        Self { record, mode: None, was_owned, is_closed: false }
     }
 
     /// Sees every event, since the mode may have been set before the time that is judged.
@@ -140,6 +140,7 @@ impl Evidence {
     ) -> Result<(Readiness, Record), StoreError> {
         let ends_in_good_order = self.is_closed || self.was_owned || reader.owner()?.is_some();
         self.record.crashes += u64::from(!ends_in_good_order && self.record.damage.is_none());
+        self.record.pruned = reader.base()?.seq;
         self.record.mode = self.mode.map(|mode| ModeStatus::from(mode).name);
 
         let (doubts, mode) = (self.record.doubts(refusals), self.mode.unwrap_or(Mode::SHADOW));

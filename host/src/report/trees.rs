@@ -220,6 +220,11 @@ impl Timeline {
         }
     }
 
+    /// Retention may have removed a tree since the survey chose it.
+    pub(super) fn finish(&mut self) {
+        self.trees_left_out += self.trees.extract_if(.., |it| it.lanes.is_empty()).count() as u64;
+    }
+
     fn admit(&mut self, event: &StoredEvent) {
         let awaited = self.awaited.remove(&event.ticket);
         let of_parent = self.drawn.get(&event.related).copied();
