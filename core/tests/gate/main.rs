@@ -13,6 +13,7 @@ mod identity;
 mod keys;
 mod patterns;
 mod record;
+mod seals;
 mod sequences;
 mod shadow;
 mod ship;

@@ -9,6 +9,7 @@ mod default_policy;
 mod handles;
 mod hooks;
 mod policy_files;
+mod seals;
 mod threads;
 
 use std::time::Duration;
