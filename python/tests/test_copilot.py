@@ -19,6 +19,11 @@ def write(name, **more):
     return {"kind": "write", "fileName": name, **fields, **more}
 
 
+def move(before, after):
+    sides = {"before": {"path": before, "content": ""}, "after": {"path": after, "content": ""}}
+    return write("inside.py", fileEdits=[sides])
+
+
 def shell(*identifiers, **more):
     return {
         "kind": "shell",
@@ -89,6 +94,7 @@ def approved(gate, tmp_path):
 async def test_each_kind_goes_to_its_sink(approved):
     requests = [READ, write("a/b.py"), shell("git", "git status"), url("https://OK.example:8/a")]
     requests += [mcp("read_page"), mcp("docs-read_page"), custom("read_page"), MEMORY]
+    requests += [move("a.py", "b.py")]
     assert all(await approved(["build"], *requests))
     assert not any(await approved([], *requests))
 
@@ -97,6 +103,8 @@ async def test_what_is_out_of_scope_is_rejected(approved, tmp_path):
     requests = [
         write("../outside.py"),
         write("link", resolvedPath=str(tmp_path.parent / "outside.py")),
+        move("inside.py", "../outside.py"),
+        move("../outside.py", "inside.py"),
         shell("git", "rm"),
         shell("git status && rm -r ."),
         shell("git $(rm)"),
@@ -129,7 +137,8 @@ async def test_other_kinds_and_sandbox_escapes_are_rejected_unless_named(approve
     kinds = {kind.kind for kind in typing.get_args(PermissionRequest)}
     mapped = {"read", "write", "shell", "url", "mcp", "custom-tool", "memory"}
     assert kinds - mapped >= {request["kind"] for request in others} and kinds >= mapped
-    assert not any(await approved(["anything"], *others, READ | {"requestSandboxBypass": True}))
+    escapes = [READ | {"requestSandboxBypass": True}, shell("git", requestSandboxPermissive=True)]
+    assert not any(await approved(["anything"], *others, *escapes))
     assert await approved(["hooks"], *others) == [True, False, False, False, False]
 
 

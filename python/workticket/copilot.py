@@ -22,6 +22,7 @@ _Handler = Callable[[PermissionRequest, Any], Any]
 
 # A program, perhaps with subcommands or flags, and nothing that a shell would interpret.
 _PLAIN_COMMAND = re.compile(r"([\w.+/-]+)( [\w.+/-]+)*")
+_SANDBOX_ESCAPES = ("request_sandbox_bypass", "request_sandbox_permissive", "sandbox_path_grant")
 
 
 def _approve(request: PermissionRequest, _invocation: object) -> PermissionRequestResult:
@@ -42,9 +43,7 @@ def permission_handler(
 
     def handle(request: PermissionRequest, invocation: object) -> Any:
         try:
-            if getattr(request, "request_sandbox_bypass", None) or getattr(
-                request, "sandbox_path_grant", None
-            ):
+            if any(getattr(request, field, None) for field in _SANDBOX_ESCAPES):
                 ticket._check_named("tool", "copilot:sandbox")
             _check(ticket, request, directory)
         except Refused as refused:
@@ -60,6 +59,9 @@ def _check(ticket: Ticket, request: PermissionRequest, directory: Path) -> None:
             _call_tool(ticket, "read_file")
         case events.PermissionRequestWrite():
             _check_path(ticket, directory / (request.resolved_path or request.file_name))
+            for edit in request.file_edits or ():  # a patch of several files, or a move
+                for side in filter(None, [edit.before, edit.after]):
+                    _check_path(ticket, directory / side.path)
             _call_tool(ticket, "write_file")
         case events.PermissionRequestShell():
             _check_command(ticket, request, directory)
@@ -97,6 +99,8 @@ def _check_command(ticket: Ticket, shell: events.PermissionRequestShell, directo
         ticket.check("store")
         for path in shell.possible_paths:
             _check_path(ticket, directory / (shell.resolved_working_directory or "") / path)
+        for path in (shell.resolved_paths or {}).values():
+            _check_path(ticket, directory / path)
 
 
 def _check_path(ticket: Ticket, path: Path) -> None:
