@@ -74,7 +74,7 @@ class Model:
         if callable(step):
             step = await step()
         if isinstance(step, int):
-            return JSONResponse({"error": {"message": "no"}}, step)
+            return JSONResponse({"error": {"message": "no"}}, step, {"retry-after-ms": "1"})
         id = str(next(self._ids))
         if step:
             arguments = json.dumps({"input": "go"} if step.startswith("ask_") else {})

@@ -128,6 +128,67 @@ async def test_a_call_that_reports_no_usage_is_charged_as_held(ticket, model, ru
     assert len(model.requests) == 1 and ticket.spent["tokens"] > 1024
 
 
+def retrying(model, *, runner=0):
+    """The options for a run whose client tries three times, and whose runner then tries again."""
+    provider = agents.OpenAIProvider(openai_client=model.client.with_options(max_retries=2))
+    retry = agents.ModelRetrySettings(runner, {"initial_delay": 0}, lambda _: True)
+    settings = ModelSettings(retry=retry if runner else None)
+    config = dataclasses.replace(model.config, model_provider=provider, model_settings=settings)
+    return {"run_config": config}
+
+
+async def test_each_retry_has_a_hold_of_its_own(gate, model, run):
+    model.script = [500] * 9
+    ticket = gate.admit("lead", "run", cap={"calls": 4})
+    refused = await refusal(run(ticket, Agent("lead"), **retrying(model, runner=3)))
+    assert (refused.code, len(model.requests), ticket.spent["calls"]) == ("budget_exhausted", 4, 4)
+
+
+async def test_a_rate_limit_costs_a_call_and_no_output(ticket, model, run):
+    model.script = [429, 429]
+    assert (await run(ticket, Agent("lead"), **retrying(model))).final_output == "done"
+    assert ticket.spent["calls"] == 3 and 42 < ticket.spent["tokens"] < 100
+
+
+@pytest.mark.parametrize(("cap", "bound"), [(1500, 1024), (20_000, 8192), (200_000, 16_384)])
+async def test_a_call_with_no_max_tokens_gets_one_that_its_hold_covers(
+    gate, model, run, cap, bound
+):
+    ticket, model.usage = gate.admit("lead", "run", cap={"tokens": cap}), None
+    agent = Agent("lead")
+    await run(ticket, agent)
+    assert model.requests[0]["max_output_tokens"] == bound < ticket.spent["tokens"] <= cap
+    assert agent.model_settings.max_tokens is None and gate.status()["counts"]["refused"] == 0
+
+
+async def test_an_account_bounds_the_answer_too(model, run):
+    with wt.Gate(POLICY | {"account": {"crew": {"limit": {"tokens": 5000}}}}) as gate:
+        gate.enroll("lead", rank="crew", account="crew")
+        await run(gate.admit("lead", "run"), Agent("lead"))
+    assert model.requests[0]["max_output_tokens"] == 4096
+
+
+@pytest.mark.parametrize("extra", ["extra_args", "extra_body"])
+async def test_a_bound_among_the_extras_is_held_and_left_alone(ticket, model, run, extra):
+    model.usage, settings = None, ModelSettings(**{extra: {"max_output_tokens": 50_000}})
+    await run(ticket, Agent("lead", model_settings=settings))
+    assert model.requests[0]["max_output_tokens"] == 50_000 < ticket.spent["tokens"]
+
+
+async def test_an_inline_image_is_not_held_as_text(gate, run):
+    image = {"type": "input_image", "image_url": "data:image/png;base64," + "A" * 100_000}
+    ticket = gate.admit("lead", "run", cap={"tokens": 5000})
+    result = await run(ticket, Agent("lead"), [{"role": "user", "content": [image]}])
+    assert result.final_output == "done"
+
+
+async def test_a_policy_with_no_tokens_gets_no_bound(model, run):
+    with wt.Gate(POLICY | {"units": {}}) as gate:
+        gate.enroll("lead", rank="crew")
+        await run(gate.admit("lead", "run"), Agent("lead"))
+    assert "max_output_tokens" not in model.requests[0]
+
+
 async def test_cost_turns_usage_into_amounts(ticket, run):
     def cost(model, input_tokens, output_tokens):
         return {"tokens": len(model) * 1000 + input_tokens + 10 * output_tokens}
@@ -380,6 +441,7 @@ async def test_shadow_mode_changes_nothing(gate, model, run, tools, ran):
     model.script = [stop, "write_file"]
     result = await run(gate.admit("helper", "run"), Agent("lead", handoffs=[stranger]))
     assert (result.final_output, len(ran), len(model.offered(1))) == ("done", 1, 3)
+    assert not any("max_output_tokens" in request for request in model.requests)
 
 
 async def test_tools_listed_behind_its_back_end_the_run(ticket, model, run):

@@ -1,0 +1,234 @@
+"""One run: whose ticket is in force, and how a refusal ends it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+import agents
+from agents import Agent, RunConfig, RunHooks, Tool
+from agents.models import get_default_model
+
+from workticket import _flight
+from workticket._errors import Refused
+from workticket._native import Ticket, context_variable, current
+from workticket.openai_agents._meter import Attempt, Cost, estimate_input
+from workticket.openai_agents._tools import check_hosted, policy_name, reachable_tools
+
+Delegate = Callable[[Ticket, Agent[Any]], Ticket]
+
+_STOPS = {"ticket_revoked", "agent_stopped", "vessel_stopped"}
+
+
+@dataclass(frozen=True)
+class Scope:
+    ticket: Ticket
+    delegate: Delegate
+    cost: Cost
+    run: Run | None = None
+
+
+_SCOPE: ContextVar[Scope | None] = ContextVar("workticket.openai_agents", default=None)
+
+
+def current_run() -> Run | None:
+    scope = _SCOPE.get()
+    return scope.run if scope else None
+
+
+@contextlib.contextmanager
+def within(scope: Scope) -> Iterator[None]:
+    token = _SCOPE.set(scope)
+    try:
+        yield
+    finally:
+        _SCOPE.reset(token)
+
+
+class Run(RunHooks[Any]):
+    """One run: its agent's ticket, and the hooks that consult it before the caller's own."""
+
+    def __init__(self, scope: Scope, agent: Agent[Any], options: dict[str, Any]) -> None:
+        config = options.get("run_config") or {}
+        self._config = config if isinstance(config, RunConfig) else RunConfig(**config)
+        self._hooks: RunHooks[Any] = options.get("hooks") or RunHooks()
+        self._scope, self._agent = scope, agent
+        self._ticket = current() or scope.ticket
+        self._loop = asyncio.get_running_loop()
+        self._cleanup = contextlib.ExitStack()
+        self._tools: list[Tool] | None = None
+        self._withheld: dict[str, str] = {}
+        self._input_tokens = 0
+        self._refusal: Refused | None = None
+        self.cancel: Callable[[], object] | None = None
+
+    @classmethod
+    def start(cls, agent: Agent[Any], options: dict[str, Any]) -> Run | None:
+        """A run that has taken the place of the hooks in ``options``, if it is to be governed."""
+        scope = _SCOPE.get()
+        if not scope or isinstance(options.get("hooks"), cls):
+            return None
+        run = options["hooks"] = cls(scope, agent, options)
+        with contextlib.ExitStack() as unless_started, run._halting():
+            unless_started.callback(run.close)
+            if scope.run:
+                run._delegate_to(agent)
+            else:
+                run._watch()
+            check_hosted(run._ticket, reachable_tools(agent))
+            unless_started.pop_all()
+        return run
+
+    @contextlib.contextmanager
+    def use(self) -> Iterator[None]:
+        with self._ticket.use(), within(replace(self._scope, run=self)):
+            yield
+
+    def close(self) -> None:
+        self.cancel = None
+        self._cleanup.close()
+
+    def begin_turn(self, agent: Agent[Any]) -> None:
+        """Runs in the task of the turn, so all that follows in it has the agent's ticket."""
+        if agent.name != self._agent.name:  # a run resumed after a handoff
+            with self._halting():
+                self._delegate_to(agent)
+        context_variable().set(self._ticket)
+
+    def offer(self, tools: list[Tool]) -> list[Tool]:
+        with self._halting():
+            check_hosted(self._ticket, tools)
+        names = {tool.name: policy_name(tool) for tool in tools}
+        self._withheld = {
+            shown: name
+            for shown, name in names.items()
+            if not self._ticket.would_allow("tool", name)
+        }
+        self._tools = [tool for tool in tools if tool.name not in self._withheld]
+        return self._tools
+
+    @contextlib.contextmanager
+    def ending_in_refusal(self) -> Iterator[None]:
+        """Raises the refusal that halted the run, however the SDK has wrapped or swallowed it."""
+        try:
+            yield
+        except Exception:
+            if not self._refusal:
+                raise
+        if self._refusal:
+            raise self._refusal
+
+    def attempt(self) -> Attempt:
+        """The meter for one attempt at this turn's model call."""
+        model = self._config.model or self._agent.model or get_default_model()
+        if not isinstance(model, str):
+            model = str(getattr(model, "model", type(model).__name__))
+        return Attempt(
+            ticket=self._turns_ticket(),
+            model=model,
+            settings=self._agent.model_settings.resolve(self._config.model_settings),
+            input_tokens=self._input_tokens,
+            cost=self._scope.cost,
+            halting=self._halting,
+        )
+
+    async def on_llm_start(self, context: Any, agent: Any, prompt: Any, items: Any) -> None:
+        await self._hooks.on_llm_start(context, agent, prompt, items)
+        schemas = [getattr(tool, "params_json_schema", "") for tool in self._tools or ()]
+        self._agent, self._input_tokens = agent, estimate_input([prompt, items, schemas])
+
+    async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
+        await self._hooks.on_llm_end(context, agent, response)
+        # The SDK would say only that a withheld tool does not exist, and nothing would be recorded.
+        ends_run = self._config.tool_not_found_behavior == "raise_error"
+        with self._halting():
+            self._require_live()
+            for item in response.output:
+                if name := self._withheld.get(getattr(item, "name", "")):
+                    (self._ticket.check if ends_run else self._ticket.allows)("tool", name)
+
+    async def on_tool_start(self, context: Any, agent: Any, tool: Tool) -> None:
+        await self._hooks.on_tool_start(context, agent, tool)
+        with self._halting():
+            ticket = self._turns_ticket()
+            if isinstance(tool, agents.ShellTool | agents.LocalShellTool):
+                ticket.check("spawn")
+            ticket.hold("tool", dict.fromkeys(ticket.spent, 0), policy_name(tool)).settle()
+
+    async def on_tool_end(self, context: Any, agent: Any, tool: Tool, result: object) -> None:
+        with self._halting():
+            self._require_live()  # or the stop, as a tool's error, would go into the history
+        await self._hooks.on_tool_end(context, agent, tool, result)
+
+    async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
+        with self._halting():
+            self._delegate_to(to_agent)
+        await self._hooks.on_handoff(context, from_agent, to_agent)
+
+    async def on_agent_start(self, context: Any, agent: Any) -> None:
+        await self._hooks.on_agent_start(context, agent)
+
+    async def on_agent_end(self, context: Any, agent: Any, output: Any) -> None:
+        await self._hooks.on_agent_end(context, agent, output)
+
+    def _delegate_to(self, agent: Agent[Any]) -> None:
+        self._ticket = self._scope.delegate(self._ticket, agent)
+        self._agent, self._tools = agent, None
+        self._cleanup.callback(self._ticket.close)
+        self._watch()
+
+    def _watch(self) -> None:
+        self._cleanup.callback(_flight.begin(self._ticket, "task", self._agent.name).finish)
+        # Weakly, because one ticket may outlive thousands of runs.
+        weak = weakref.ref(self)
+
+        def ended(_code: str) -> None:
+            if run := weak():
+                run._soon(run._on_ticket_end)
+
+        self._ticket.on_end(ended)
+
+    def _soon(self, callback: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed, and the run with it
+            self._loop.call_soon_threadsafe(callback)
+
+    def _on_ticket_end(self) -> None:
+        if self.cancel:
+            with contextlib.suppress(Refused), self._halting():
+                self._require_live()
+
+    def _require_live(self) -> None:
+        if not self._ticket.live:
+            self._ticket.check("model")  # the gate knows the code, and whether this is shadowed
+
+    @contextlib.contextmanager
+    def _halting(self) -> Iterator[None]:
+        if self._refusal:
+            raise self._refusal
+        try:
+            yield
+        except Refused as refusal:
+            self._halt(refusal)
+            raise
+
+    def _halt(self, refusal: Refused) -> None:
+        """Any refusal ends this run. A stop also ends the runs above it."""
+        if not self._refusal:
+            self._refusal = refusal
+            # A sub-agent that a synchronous tool runs is on another thread.
+            self._soon(lambda: self.cancel and self.cancel())
+        if self._scope.run and refusal.code in _STOPS:
+            self._scope.run._halt(refusal)
+
+    def _turns_ticket(self) -> Ticket:
+        if self._tools is None or current() is not self._ticket:
+            raise agents.UserError(
+                f"the tools of {self._agent.name!r} cannot be governed; "
+                "an override of get_all_tools must await super().get_all_tools"
+            )
+        return self._ticket
