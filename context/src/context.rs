@@ -2,14 +2,18 @@
 //! verdict is published for `decide` to read.
 
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 use workticket_host::{Gate, Ticket};
 
 use crate::error::Result;
 use crate::ledger::{Benchmark, Checkup, Evidence, Import, Ledger, Standing, Task};
-use crate::publish::Publisher;
+use crate::publish::{Publisher, Watch};
 use crate::roles::{Act, Authority};
+
+const WATCH_PERIOD: Duration = Duration::from_secs(10);
 
 /// The tasks in one directory, with their receipts, briefs and benchmarks.
 ///
@@ -18,7 +22,8 @@ use crate::roles::{Act, Authority};
 pub struct Context {
     gate: Gate,
     ledger: Ledger,
-    publisher: Publisher,
+    publisher: Arc<Publisher>,
+    watch: Option<Watch>,
 }
 
 impl Context {
@@ -26,16 +31,26 @@ impl Context {
     pub const POLICY: &str = include_str!("policy.toml");
 
     /// Opens or creates `directory`, and runs the [`doctor`](Self::doctor), so that a new gate
-    /// restricts what the last one did.
+    /// restricts what the last one did. It then [watches](Self::watch), every ten seconds.
     pub fn open(gate: &Gate, directory: &Path) -> Result<Self> {
-        let context = Self::open_unchecked(gate, directory)?;
-        context.doctor(None).map(|_| context)
+        let mut context = Self::open_unchecked(gate, directory)?;
+        context.doctor(None)?;
+        context.watch(WATCH_PERIOD).map(|()| context)
     }
 
     /// Opens `directory` and evaluates nothing. The gate restricts no task until it is examined.
+    ///
+    /// From now on the gate refuses a policy under which a stale graph could not be withheld.
     pub fn open_unchecked(gate: &Gate, directory: &Path) -> Result<Self> {
-        let publisher = Publisher::new(gate)?;
-        Ok(Self { gate: gate.clone(), ledger: Ledger::open(directory)?, publisher })
+        let publisher = Arc::new(Publisher::new(gate)?);
+        Ok(Self { gate: gate.clone(), ledger: Ledger::open(directory)?, publisher, watch: None })
+    }
+
+    /// Runs the [`doctor`](Self::doctor) on a thread after each `period`, until this is dropped or
+    /// the gate closed. If a round is slow, the wait grows to twenty times its length.
+    pub fn watch(&mut self, period: Duration) -> Result<()> {
+        self.watch = Some(Arc::clone(&self.publisher).watch(self.ledger.clone(), period)?);
+        Ok(())
     }
 
     /// Checks one task, or all: the history's integrity and, while the task is open, its provider.
@@ -45,18 +60,7 @@ impl Context {
             Some(id) => self.ledger.require(id).map(|_| vec![id.to_owned()])?,
             None => self.ledger.task_ids()?,
         };
-        let (mut checkup, mut published) = (Checkup::default(), Ok(()));
-        for id in ids {
-            // The lock is kept until the verdict is out, so an older one never replaces a newer.
-            let task = self.ledger.task(&id);
-            let standing = match &task {
-                Ok(task) => task.examine(),
-                Err(cause) => Standing::unreadable(&id, cause),
-            };
-            published = published.and(self.publisher.publish(&standing));
-            checkup.add(standing);
-        }
-        published.map(|()| checkup)
+        self.publisher.check(&self.ledger, &ids)
     }
 
     /// Opens a task bound to `session_id`, or binds an open one to it.

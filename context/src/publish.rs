@@ -2,20 +2,30 @@
 //! and `decide` only reads the restriction that results.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::convert::Infallible;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use workticket_host::{Gate, Policy, Restriction, Sink, Space};
+use workticket_host::{Error as GateError, Gate, Policy, PolicyError, Restriction, Sink, Space};
 
 use crate::Context;
-use crate::error::{Error, Result, ensure};
-use crate::ledger::{Requirement, Standing};
+use crate::error::{Error, Result};
+use crate::ledger::{Checkup, Ledger, Requirement, Standing};
 use crate::roles::{CHIEF, SPECIALIST, STEWARD};
 
 const IMPORT_KIND: &str = "context_import";
 
+/// A watch rests at least this many times as long as its last round took.
+const REST_PER_WORK: u32 = 20;
+
 const UNRESTRICTED: Restriction = Restriction { withhold: &[], only_kinds: None };
 const NO_GRAPH: Restriction = Restriction { withhold: &[SPECIALIST], only_kinds: None };
 const BLOCKED: Restriction = Restriction { only_kinds: Some(&[IMPORT_KIND]), ..NO_GRAPH };
+
+/// Dropping it ends the thread that [`Publisher::watch`] started.
+pub(crate) type Watch = Sender<Infallible>;
 
 pub(crate) struct Publisher {
     gate: Gate,
@@ -25,8 +35,44 @@ pub(crate) struct Publisher {
 
 impl Publisher {
     pub(crate) fn new(gate: &Gate) -> Result<Self> {
-        check_policy(gate)?;
+        gate.constrain_policy("context", check_policy)?;
         Ok(Self { gate: gate.clone(), recorded: Mutex::default() })
+    }
+
+    /// Examines and publishes each task in `ids`, even after one could not be published.
+    pub(crate) fn check(&self, ledger: &Ledger, ids: &[String]) -> Result<Checkup> {
+        let (mut checkup, mut published) = (Checkup::default(), Ok(()));
+        for id in ids {
+            // The lock is kept until the verdict is out, so an older one never replaces a newer.
+            let task = ledger.task(id);
+            let standing = match &task {
+                Ok(task) => task.examine(),
+                Err(cause) => Standing::unreadable(id, cause),
+            };
+            published = published.and(self.publish(&standing));
+            checkup.add(standing);
+        }
+        published.map(|()| checkup)
+    }
+
+    /// Checks every task again and again, on a thread of its own.
+    pub(crate) fn watch(self: Arc<Self>, ledger: Ledger, period: Duration) -> Result<Watch> {
+        let (watch, dropped) = mpsc::channel();
+        let rounds = move || {
+            let mut rest = period;
+            while dropped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
+                let start = Instant::now();
+                let round = ledger.task_ids().and_then(|ids| self.check(&ledger, &ids));
+                // After any other failure the last verdicts stand, and the next round tries again.
+                if matches!(round, Err(Error::Gate(GateError::Closed))) {
+                    return;
+                }
+                rest = period.max(start.elapsed() * REST_PER_WORK);
+            }
+        };
+        let thread = thread::Builder::new().name("workticket-context".to_owned());
+        thread.spawn(rounds).map_err(GateError::System)?;
+        Ok(watch)
     }
 
     /// Restricts first, so that a full record cannot leave a stale graph in use.
@@ -65,27 +111,26 @@ impl Publisher {
 }
 
 /// Refuses a policy under which a restriction could not be made, or would not hold.
-fn check_policy(gate: &Gate) -> Result<()> {
-    let policy = Policy::parse(&gate.policy_text()?).map_err(|error| Error::Gate(error.into()))?;
+fn check_policy(policy: &Policy) -> std::result::Result<(), PolicyError> {
     let classes = [CHIEF, SPECIALIST, STEWARD].map(|class| (Space::Class, class));
     for (space, name) in classes.into_iter().chain([(Space::Kind, IMPORT_KIND)]) {
-        ensure!(
-            policy.names(space).any(|declared| declared == name),
-            Invalid,
-            "the gate's policy has no {space} {name:?}; start from `workticket context policy`"
-        );
+        if !policy.names(space).any(|declared| declared == name) {
+            return Err(PolicyError::new(format!(
+                "the policy has no {space} {name:?}, which context receipts need; start from \
+                 `workticket context policy`"
+            )));
+        }
     }
 
     let shipped: toml::Table = Context::POLICY.parse().expect("the tests load this policy");
     let tools = shipped["classes"][SPECIALIST]["tool"].as_array().into_iter().flatten();
     for tool in tools.filter_map(toml::Value::as_str) {
-        for class in gate.classes_opening(Sink::Tool, tool)? {
-            ensure!(
-                class == SPECIALIST,
-                Invalid,
+        let mut classes = policy.classes_opening(Sink::Tool, tool);
+        if let Some(class) = classes.find(|class| *class != SPECIALIST) {
+            return Err(PolicyError::new(format!(
                 "the class {class:?} also opens the tool {tool}, so a stale graph could not be \
                  withheld; narrow that class's patterns"
-            );
+            )));
         }
     }
     Ok(())

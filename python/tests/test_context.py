@@ -166,6 +166,14 @@ def test_the_printed_policy_loads(tmp_path, cli):
         assert context.Context(gate, tmp_path / "tasks").doctor()["errors"] == []
 
 
+def test_no_reload_lets_another_class_open_the_graph(tmp_path, gate):
+    context.Context(gate, tmp_path)
+    policy = context.policy()
+    policy["classes"]["inspect"]["tool"] = ["*"]
+    with pytest.raises(wt.PolicyError, match="also opens the tool search_graph"):
+        gate.reload(policy)
+
+
 def test_a_change_needs_the_current_ticket_or_a_given_one(tmp_path, gate):
     tasks = context.Context(gate, tmp_path)
     with pytest.raises(wt.Refused, match="ticket_missing"):
@@ -186,7 +194,7 @@ def test_a_change_needs_the_current_ticket_or_a_given_one(tmp_path, gate):
 
 
 def test_a_hosts_gate_learns_of_the_command_lines_import_from_its_doctor(fixture, record, gate):
-    tasks = context.Context(gate, ".workticket/context")
+    tasks = context.Context(gate, ".workticket/context", check=False)
     ticket = gate.admit("sam", "task_work", work_item="T")
     make_stale(fixture)
     record("--receipt-id r1 --requirement required")

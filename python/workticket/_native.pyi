@@ -441,7 +441,8 @@ class Context:
     """The tasks in one directory, with their receipts, briefs and benchmarks, joined to a gate.
 
     ``ticket`` defaults to the current one. It must be live, for that task, and in the scope
-    ``chief`` (``steward`` for a brief).
+    ``chief`` (``steward`` for a brief). With ``check``, the doctor runs now, and then on a thread
+    for as long as this is kept.
     """
 
     def __new__(cls, gate: Gate, directory: _Path, *, check: bool = True) -> Self: ...

@@ -37,7 +37,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const MAX_NAME_BYTES: usize = 255;
 const MAX_HISTORY_BYTES: u64 = 64 << 20;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Ledger {
     /// Absolute, with no symlink.
     root: PathBuf,
@@ -108,7 +108,7 @@ impl Ledger {
 pub(crate) struct Task {
     history: History,
     directory: PathBuf,
-    _lock: File,
+    _lock: Lock,
 }
 
 /// The content of `task.json`. Records are only ever appended.
@@ -125,7 +125,7 @@ struct History {
 }
 
 impl Task {
-    fn read(id: &str, lock: File, directory: PathBuf) -> Result<Self> {
+    fn read(id: &str, lock: Lock, directory: PathBuf) -> Result<Self> {
         let path = directory.join("task.json");
         let bytes = files::read(&path, MAX_HISTORY_BYTES).map_err(damaged)?;
         let history: Sealed<History> = serde_json::from_slice(&bytes)
@@ -164,14 +164,23 @@ fn is_task(directory: &Path) -> bool {
     ["task.json", "results"].iter().any(|name| directory.join(name).exists())
 }
 
-fn lock(directory: &Path) -> Result<File> {
+struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing the file is not enough: a child forked meanwhile has it open too.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}
+
+fn lock(directory: &Path) -> Result<Lock> {
     let path = directory.join("lock");
     File::options()
         .write(true)
         .create(true)
         .truncate(false)
         .open(&path)
-        .and_then(|file| file.lock().map(|()| file))
+        .and_then(|file| file.lock().map(|()| Lock(file)))
         .map_err(Error::io(&path))
 }
 

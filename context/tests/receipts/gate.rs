@@ -1,4 +1,5 @@
-use std::fs;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use workticket_context::Requirement::{Optional, Required};
 use workticket_context::{Context, Import};
@@ -96,6 +97,34 @@ fn a_policy_that_could_not_withhold_the_graph_is_refused() {
     );
     let broad = Context::POLICY.replace("\"list_files\"", "\"search_*\"");
     fails(open(gate(&broad, Options::default())), "\"inspect\" also opens the tool search_graph");
+}
+
+#[test]
+fn a_reload_cannot_reopen_the_graph() {
+    let desk = Desk::new();
+    let reload = |from, to| {
+        let policy = Policy::parse(&Context::POLICY.replace(from, to)).unwrap();
+        desk.gate.reload(policy).map_err(Into::into)
+    };
+    fails(reload("\"list_files\"", "\"*\""), "\"inspect\" also opens the tool search_graph");
+    fails(reload("classes.specialist", "classes.graph"), "has no class \"specialist\"");
+    fails(reload("kind.context_import", "kind.import"), "has no kind \"context_import\"");
+    assert_eq!(desk.gate.policy_text().unwrap(), Context::POLICY);
+    reload("list_files", "write_file").unwrap();
+}
+
+#[test]
+fn a_watch_notices_drift_with_no_call_from_the_host() {
+    let mut desk = Desk::with(Required);
+    let live = specialist(&desk.gate, TASK).unwrap();
+    desk.context.watch(Duration::from_millis(1)).unwrap();
+    desk.set_stale(true);
+    let start = Instant::now();
+    while may(&live, "search_graph") {
+        assert!(start.elapsed() < Duration::from_secs(300), "the graph is still open");
+        thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(specialist(&desk.gate, TASK).unwrap_err(), Some(Code::WorkItemBlocked));
 }
 
 #[test]

@@ -175,6 +175,13 @@ impl<S: Storage> Policy<S> {
         self.patterns.len()
     }
 
+    /// The classes that open `name` at `sink`.
+    pub fn classes_opening(&self, sink: crate::Sink, name: &str) -> impl Iterator<Item = &str> {
+        let classes = self.patterns.classes(sink, Some(name));
+        let names = self.names(Space::Class).enumerate();
+        names.filter(move |(place, _)| classes.has(*place)).map(|(_, class)| class)
+    }
+
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn word<'a>(&self, space: Space, name: &'a str) -> Result<Id, Error<'a>> {
         let hash = hash_text(space as u64, name.as_bytes());

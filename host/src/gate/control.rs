@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use workticket::{Balance, Enrollment, Mode, Restriction, Sink, Space, Stopped};
+use workticket::{Balance, Enrollment, Mode, Restriction, Space, Stopped};
 
 use super::{Gate, State};
 use crate::error::Error;
 use crate::policy::{Policy, PolicyError};
 use crate::store::Grant;
 use crate::ticket::Ticket;
+
+pub(super) type PolicyRule = fn(&Policy) -> Result<(), PolicyError>;
 
 impl Gate {
     /// Adds a principal, or changes the fields given. A loss of authority reaches its live tickets.
@@ -71,6 +73,7 @@ impl Gate {
     pub fn reload(&self, policy: Policy) -> Result<(), Error> {
         self.command(|state, now| {
             state.require_open()?;
+            state.policy_rules.values().try_for_each(|rule| rule(&policy))?;
             state.core.reload(policy.compiled, now).map_err(|error| state.reload_error(error))?;
             state.policy_text = policy.text;
             state.restore_after_reload(now);
@@ -92,12 +95,18 @@ impl Gate {
         self.read(|state| state.policy_text.clone())
     }
 
-    /// The classes that open `name` at `sink`, under the policy in force.
-    pub fn classes_opening(&self, sink: Sink, name: &str) -> Result<Vec<String>, Error> {
-        self.read(|state| {
-            let (classes, _) = state.core.access(sink, Some(name)).to_words();
-            let names = state.core.policy().names(Space::Class).enumerate();
-            names.filter(|(place, _)| classes >> place & 1 == 1).map(|(_, n)| n.into()).collect()
+    /// Requires that the policy in force passes `rule`, and from now on refuses to reload one that
+    /// does not. It replaces a rule of the same name. A rule runs under the gate's lock, so it must
+    /// not call the gate.
+    pub fn constrain_policy(
+        &self,
+        name: &'static str,
+        rule: fn(&Policy) -> Result<(), PolicyError>,
+    ) -> Result<(), Error> {
+        self.write(|state, _| {
+            rule(&Policy::parse(&state.policy_text)?)?;
+            state.policy_rules.insert(name, rule);
+            Ok(())
         })
     }
 

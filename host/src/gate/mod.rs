@@ -115,6 +115,7 @@ pub(crate) struct State {
     pub(crate) keeping: Keeping,
     pub(crate) fleet: Fleet,
     pub(crate) policy_text: String,
+    policy_rules: HashMap<&'static str, control::PolicyRule>,
     /// Each list of classes that has been in force, from the policy with that number on.
     class_names: Vec<(u32, Arc<[String]>)>,
     hooks: Arc<[Hook]>,
@@ -182,6 +183,7 @@ impl Gate {
                 fleet: Fleet::default(),
                 asked: HashMap::default(),
                 policy_text: policy.text,
+                policy_rules: HashMap::default(),
                 class_names: vec![(
                     0,
                     core.policy().names(Space::Class).map(String::from).collect(),

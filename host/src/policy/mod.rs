@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use workticket::{Space, Storage};
+use workticket::{Sink, Space, Storage};
 
 use crate::gate::Memory;
 
@@ -58,6 +58,11 @@ impl Policy {
     /// The names declared in `space`.
     pub fn names(&self, space: Space) -> impl Iterator<Item = &str> {
         self.compiled.names(space)
+    }
+
+    /// The classes that open `name` at `sink`.
+    pub fn classes_opening(&self, sink: Sink, name: &str) -> impl Iterator<Item = &str> {
+        self.compiled.classes_opening(sink, name)
     }
 
     /// How many distinct patterns it has, leaving out `*`.
