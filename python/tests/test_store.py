@@ -134,6 +134,19 @@ def test_exit_without_close_writes_everything(tmp_path, ending):
     assert sorts(tmp_path)[3:] == ["admitted", *late, "ended", "closed"]
 
 
+def test_a_backup_of_a_live_store_opens_in_an_empty_directory(tmp_path):
+    live, restored = tmp_path / "live", tmp_path / "restored"
+    restored.mkdir()
+    with open_gate(live) as gate:
+        gate.stop("scout")
+        with closing(sqlite3.connect(live / "workticket.sqlite3")) as own:
+            own.execute("VACUUM INTO ?", [str(restored / "workticket.sqlite3")])
+        head = wt.StoreReader(live).head()
+    with wt.Gate(store=restored) as gate:
+        assert gate.decide("scout", "turn").code == "agent_stopped"
+        wt.StoreReader(restored).verify(head)
+
+
 def test_pythons_own_sqlite_on_the_same_file_loses_nothing(tmp_path):
     def meddle():
         while not finished.is_set():

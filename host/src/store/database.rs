@@ -14,6 +14,8 @@ use super::saved::{Ledger, Row};
 
 pub(super) const FILE: &str = "workticket.sqlite3";
 pub(super) const LOG: &str = "workticket.sqlite3-wal";
+/// SQLite's index of the log, and its locks on it.
+pub(super) const INDEX: &str = "workticket.sqlite3-shm";
 /// Goes up whenever an older reader would misread a store, as it would a new sort of event.
 const FORMAT: i32 = 1;
 const APPLICATION: i32 = i32::from_be_bytes(*b"wktk");

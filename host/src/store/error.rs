@@ -73,8 +73,8 @@ impl Fault {
 
     pub(super) fn damaged(how: impl fmt::Display) -> Self {
         let message = format!(
-            "it is damaged ({how}); restore it from a backup, or move the directory aside to start \
-             with no stops and no spend"
+            "it is damaged ({how}); move the directory aside, and restore a backup into an empty \
+             one or start with no stops and no spend"
         );
         Self(StoreErrorKind::Damaged, message)
     }

@@ -1,7 +1,8 @@
 //! Noticing that a store's files were moved, removed or replaced under their owner. SQLite would go
-//! on writing to a file that has lost its name, and a new lock file would let in a second owner.
+//! on writing to a file that has lost its name, a new lock file would let in a second owner, and a
+//! new index would let another connection empty the log under the first.
 
-use std::fs::Metadata;
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -15,17 +16,23 @@ pub(super) struct OpenFiles(Vec<(PathBuf, Identity)>);
 
 impl OpenFiles {
     pub(super) fn note(directory: &Path) -> Result<Self, Fault> {
-        let paths = [database::FILE, database::LOG, locks::FILE].map(|name| directory.join(name));
+        let names = [database::FILE, database::LOG, locks::FILE, database::INDEX];
+        let paths = names.map(|name| directory.join(name));
         let noted = paths.into_iter().map(|path| Ok((path.clone(), identity(&path.metadata()?))));
         Ok(Self(noted.collect::<io::Result<_>>()?))
     }
 
-    pub(super) fn require_in_place(&self) -> Result<(), Fault> {
+    /// Before it fails it calls `rescue`, unless only the index has gone. Then the log is where the
+    /// next owner will find it, and what this connection knows of it may be out of date.
+    pub(super) fn require_in_place(&self, rescue: impl FnOnce()) -> Result<(), Fault> {
         for (path, noted) in &self.0 {
             match path.metadata() {
                 Ok(file) if identity(&file) == *noted => {}
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
                 _ => {
+                    if !path.ends_with(database::INDEX) {
+                        rescue();
+                    }
                     let name = path.file_name().unwrap_or_default().display();
                     let message = format!(
                         "{name} was moved, removed or replaced while in use; put it back, or restart"
@@ -36,6 +43,17 @@ impl OpenFiles {
         }
         Ok(())
     }
+}
+
+/// SQLite syncs the names in a directory, but not the directory's own.
+pub(super) fn make_directory(directory: &Path) -> io::Result<()> {
+    let missing = directory.ancestors().take_while(|path| !path.exists()).count();
+    fs::create_dir_all(directory)?;
+    for parent in directory.ancestors().skip(1).take(missing) {
+        // Windows, and some file systems, cannot sync a directory.
+        _ = File::open(parent).and_then(|parent| parent.sync_all());
+    }
+    Ok(())
 }
 
 #[cfg(unix)]

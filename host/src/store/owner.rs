@@ -18,7 +18,7 @@ use super::orders::{self, Inbox};
 use super::saved::{Grant, Snapshot};
 use super::writer::{Synced, Writer};
 use super::{
-    Cursor, Filter, Head, OperatorKey, Reader, StoreError, StoreOptions, database, retention,
+    Cursor, Filter, Head, OperatorKey, Reader, StoreError, StoreOptions, database, files, retention,
 };
 use crate::clock::Clock;
 use crate::error::Error;
@@ -57,7 +57,7 @@ impl Opened {
             .map_err(|_| Error::invalid("the store needs the path of a directory"))?;
         let directory = options.directory.clone();
         Ok(within(&directory, || {
-            std::fs::create_dir_all(&directory)?;
+            files::make_directory(&directory)?;
             let ownership = Ownership::take(&directory)?;
             let database = database::open_to_write(&directory, ownership.is_marked()?)?;
             let saved = Snapshot::load(&database)?;

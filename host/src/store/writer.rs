@@ -219,7 +219,7 @@ impl Writer {
         also: impl FnOnce(&Connection, &mut Ledger) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         // If it is the log that has gone, what it holds can still be saved in the main file.
-        self.files.require_in_place().inspect_err(|_| database::tidy(&self.database))?;
+        self.files.require_in_place(|| database::tidy(&self.database))?;
         let mut checksum = self.checksum;
         let mut ledger = Ledger {
             head: batch.blocks.last().map_or(self.ledger.head, Block::head),
