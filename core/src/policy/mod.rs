@@ -170,11 +170,6 @@ impl<S: Storage> Policy<S> {
         self.units.iter().any(|unit| unit.each.is_some() && unit.closes & sink.bit() != 0)
     }
 
-    /// How many distinct patterns it has, leaving out `*`.
-    pub fn pattern_count(&self) -> usize {
-        self.patterns.len()
-    }
-
     /// The classes that open `name` at `sink`.
     pub fn classes_opening(&self, sink: crate::Sink, name: &str) -> impl Iterator<Item = &str> {
         let classes = self.patterns.classes(sink, Some(name));

@@ -155,7 +155,7 @@ impl<S: Storage> Patterns<S> {
         found.map_or(Classes::NONE, |id| self.table[id].classes)
     }
 
-    pub(crate) fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.table.len()
     }
 }

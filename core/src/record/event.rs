@@ -72,7 +72,7 @@ impl Event {
 
     /// Whether the gate and the host's own checks judged this request differently.
     #[inline]
-    pub fn disagrees(&self) -> bool {
+    pub(crate) fn disagrees(&self) -> bool {
         self.observed.is_some_and(|host| (host == Observed::Admit) != self.code.is_none())
     }
 }

@@ -64,11 +64,6 @@ impl Policy {
     pub fn classes_opening(&self, sink: Sink, name: &str) -> impl Iterator<Item = &str> {
         self.compiled.classes_opening(sink, name)
     }
-
-    /// How many distinct patterns it has, leaving out `*`.
-    pub fn pattern_count(&self) -> usize {
-        self.compiled.pattern_count()
-    }
 }
 
 fn too_large() -> String {
