@@ -52,7 +52,9 @@ impl<'py> Names<'py> {
 
     fn fill(&mut self, value: &Bound<'py, PyAny>, what: &str) -> PyResult<()> {
         if let Ok(list) = value.cast_exact::<PyList>() {
-            return (0..list.len()).try_for_each(|place| self.push(list.get_item(place)?));
+            return with_critical_section(list, || {
+                (0..list.len()).try_for_each(|place| self.push(list.get_item(place)?))
+            });
         }
         // A string would iterate as its letters, and a dict as its keys whatever their values.
         let is_list = !value.is_instance_of::<PyString>() && !value.is_instance_of::<PyDict>();
@@ -90,21 +92,17 @@ impl<'py, T: Quantity> ByUnit<'py, T> {
     fn fill_from_plain(&mut self, dict: &Bound<'py, PyDict>) -> bool {
         let (py, mut place) = (dict.py(), 0);
         let (mut unit, mut amount) = (std::ptr::null_mut(), std::ptr::null_mut());
-        // SAFETY: `dict` is a dict, and cannot change: the caller holds its lock, and no Python
-        // code runs before this returns.
+        // SAFETY: `dict` is a dict, and the caller holds its lock.
         while unsafe { ffi::PyDict_Next(dict.as_ptr(), &mut place, &mut unit, &mut amount) } != 0 {
-            // SAFETY: `PyDict_Next` has just lent both, and the dict keeps them.
+            // SAFETY: `PyDict_Next` has just lent both, and the dict keeps them until `keep`, which
+            // may let go of its lock while it waits for a string's. Neither loan is used after that.
             let (unit, amount) =
                 unsafe { (Borrowed::from_ptr(py, unit), Borrowed::from_ptr(py, amount)) };
             if !unit.is_exact_instance_of::<PyString>() || !amount.is_exact_instance_of::<PyInt>() {
                 return false;
             }
-            let (Ok(unit), Ok(amount)) =
-                (self.keep(unit.to_owned(), ""), amount.extract::<isize>())
-            else {
-                return false;
-            };
-            let Ok(amount) = u64::try_from(amount) else { return false };
+            let Ok(Ok(amount)) = amount.extract::<isize>().map(u64::try_from) else { return false };
+            let Ok(unit) = self.keep(unit.to_owned(), "") else { return false };
             self.items.push((unit, T::of(amount)));
         }
         true
