@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sdks import skip_if_missing
 
 import workticket as wt
 from workticket import _native
@@ -31,7 +32,10 @@ def run(arguments, directory):
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
-    (tmp_path / "examples.py").write_text("\n\n".join(blocks(page, "python")), encoding="utf-8")
+    source = "\n\n".join(blocks(page, "python"))
+    for module in re.findall(r"^(?:import|from) (?:workticket\.)?(\w+)", source, re.MULTILINE):
+        skip_if_missing(module)
+    (tmp_path / "examples.py").write_text(source, encoding="utf-8")
     run(["examples.py"], tmp_path)
 
 

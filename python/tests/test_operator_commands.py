@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -35,7 +36,8 @@ def cli(tmp_path, monkeypatch, capsys):
         exited = main([str(word) for word in words])
         printed = capsys.readouterr()
         assert exited == code, printed
-        return printed.out + printed.err
+        # Progress shows only on a slow machine.
+        return printed.out + re.sub(r"verifying: .*\n", "", printed.err)
 
     return run
 

@@ -55,7 +55,7 @@ def sorts(store):
 
 
 def test_state_and_outcomes_outlive_the_gate(tmp_path):
-    store = tmp_path / "new dir?" / "störe #1"
+    store = tmp_path / ("new dir?" if os.name == "posix" else "new dir%") / "störe #1"
     with open_gate(store) as gate, gate.admit("wesley", "agentic_run", work_item="w") as ticket:
         ticket.hold("model", {"tokens": 70}).settle()
         label = {"principal": "scout", "kind": "agentic_run", "chain": [1], "work_item": "w"}

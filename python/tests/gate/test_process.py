@@ -78,8 +78,9 @@ for _ in range(2):
     threading.Thread(target=churn, daemon=True).start()
 time.sleep(0.005)
 """
+    exits = 20 if sys.platform == "win32" else 200  # a process is slow to start there
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(run, [source] * 200)) == {(0, "", "")}
+        assert set(pool.map(run, [source] * exits)) == {(0, "", "")}
 
 
 def test_the_stubs_name_what_the_native_module_has():

@@ -1,0 +1,12 @@
+"""The optional SDKs, which the dev group installs and the test group does not."""
+
+from importlib.util import find_spec
+
+import pytest
+
+SDKS = {"agents", "anthropic", "copilot", "mcp", "nats", "openai", "uvicorn"}
+
+
+def skip_if_missing(module):
+    if module in SDKS and find_spec(module) is None:
+        pytest.skip(f"needs {module}, from the dev group")
