@@ -110,10 +110,10 @@ impl Gate {
     }
 
     /// Stop whoever the name reaches, now or later. With no name, stop the whole vessel.
-    #[pyo3(signature = (name=OMITTED, *, reason=""))]
-    fn stop(&self, py: Python, name: Arg, reason: &str) -> PyResult<StopResult> {
-        let name = name.name("name")?;
-        let stopped = py.detach(|| self.inner.stop(name, reason)).or_raise(py)?;
+    #[pyo3(signature = (name=OMITTED, *, reason=OMITTED))]
+    fn stop(&self, py: Python, name: Arg, reason: Arg) -> PyResult<StopResult> {
+        let (name, reason) = (name.name("name")?, reason.prose("reason")?);
+        let stopped = py.detach(|| self.inner.stop(name, &reason)).or_raise(py)?;
         Ok(StopResult {
             known: stopped.known,
             enforced: stopped.enforced,
@@ -225,8 +225,8 @@ impl Gate {
 
     /// Put a line of the host's own in the record.
     #[pyo3(signature = (topic, text, *, work_item=None))]
-    fn note(&self, py: Python, topic: &str, text: &str, work_item: Option<&str>) -> PyResult<()> {
-        self.inner.note(topic, work_item, text).or_raise(py)
+    fn note(&self, py: Python, topic: &str, text: Arg, work_item: Option<&str>) -> PyResult<()> {
+        self.inner.note(topic, work_item, &text.prose("text")?).or_raise(py)
     }
 
     /// The mode, stops, live tickets, balances, pending approvals, counts and the record's health.

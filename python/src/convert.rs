@@ -36,6 +36,13 @@ impl<'a, 'py> Arg<'a, 'py> {
         self.0.map(|value| text(value, what)).transpose()
     }
 
+    /// Free text for the record. A lone surrogate is replaced, so that it cannot hold up a stop.
+    pub(crate) fn prose(self, what: &str) -> PyResult<String> {
+        let Some(value) = self.0 else { return Ok(String::new()) };
+        let text = value.cast::<PyString>().map_err(|_| wrong_type(&value, what, "a str"))?;
+        Ok(text.to_string_lossy().into_owned())
+    }
+
     /// For arguments where `None` means omitted.
     #[inline(always)]
     pub(crate) fn or_none(self) -> Self {

@@ -4,7 +4,7 @@
 
 use std::sync::Mutex;
 
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -75,10 +75,18 @@ impl Stay {
         ))
     }
 
-    pub(crate) fn end(&self, ticket: &Bound<PyAny>) -> PyResult<()> {
+    /// `raised` is the class of the exception that ends the block, or `None`.
+    pub(crate) fn end(&self, ticket: &Bound<PyAny>, raised: &Bound<PyAny>) -> PyResult<()> {
         let py = ticket.py();
         let phase = self.0.lock().map(|mut phase| std::mem::replace(&mut *phase, Phase::Over));
         let Ok(Phase::Inside(token)) = phase else { return Ok(()) };
+        // An abandoned generator is closed in the middle of other work, whose ticket must stay.
+        if !raised.is_none()
+            && raised.is(py.get_type::<PyGeneratorExit>())
+            && !current(py)?.is(ticket)
+        {
+            return Ok(());
+        }
         match variable(py)?.reset.bind(py).call1((&token,)) {
             // A generator may finish in another context than it began in. That context gets the
             // outer ticket back only if it was running under this one.
@@ -118,10 +126,10 @@ impl Use {
     fn __exit__(
         &self,
         py: Python,
-        _class: &Bound<PyAny>,
+        class: &Bound<PyAny>,
         _error: &Bound<PyAny>,
         _traceback: &Bound<PyAny>,
     ) -> PyResult<()> {
-        self.stay.end(self.ticket.bind(py))
+        self.stay.end(self.ticket.bind(py), class)
     }
 }

@@ -43,6 +43,19 @@ fn exception(py: Python, error: Error, effect: Option<&Effect>) -> PyErr {
     made.map_or_else(|failure| failure, PyErr::from_value)
 }
 
+pub(crate) struct Classes<'py> {
+    refused: &'py Bound<'py, PyAny>,
+    denied: &'py Bound<'py, PyAny>,
+}
+
+/// A new gate asks for these, because a finalizer that is refused during shutdown could not import them.
+pub(crate) fn classes(py: Python<'_>) -> PyResult<Classes<'_>> {
+    Ok(Classes {
+        refused: from_package!(py, "_errors", "Refused")?,
+        denied: from_package!(py, "_errors", "Denied")?,
+    })
+}
+
 fn refused<'py>(
     py: Python<'py>,
     code: Code,
@@ -50,7 +63,7 @@ fn refused<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let (sink, name) =
         (effect.map(|effect| effect.sink.name()), effect.and_then(|effect| effect.name));
-    logged(from_package!(py, "_errors", "Refused")?.call_out((code.name(), sink, name))?)
+    logged(classes(py)?.refused.call_out((code.name(), sink, name))?)
 }
 
 /// `asked` is the principal and the kind.
@@ -60,20 +73,19 @@ pub(crate) fn denied<'py>(
     asked: Option<(&str, &str)>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (principal, kind) = asked.unzip();
-    from_package!(py, "_errors", "Denied")?.call_out((
-        denial.code.name(),
-        denial.check.name(),
-        principal,
-        kind,
-    ))
+    classes(py)?.denied.call_out((denial.code.name(), denial.check.name(), principal, kind))
 }
 
 /// Shows a refusal or a denial to `logging`, unless the program has not even imported that.
 pub(crate) fn logged(refusal: Bound<PyAny>) -> PyResult<Bound<PyAny>> {
     static MODULES: pyo3::sync::PyOnceLock<Py<pyo3::types::PyDict>> = pyo3::sync::PyOnceLock::new();
     let py = refusal.py();
-    if MODULES.import(py, "sys", "modules")?.contains(pyo3::intern!(py, "logging"))? {
-        from_package!(py, "_log", "refusal")?.call_out((&refusal,))?;
+    // Imports fail during shutdown, and then the refusal goes unlogged.
+    if let Ok(modules) = MODULES.import(py, "sys", "modules")
+        && modules.contains(pyo3::intern!(py, "logging"))?
+        && let Ok(log) = from_package!(py, "_log", "refusal")
+    {
+        log.call_out((&refusal,))?;
     }
     Ok(refusal)
 }

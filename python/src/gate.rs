@@ -42,6 +42,7 @@ impl Gate {
         store_max_bytes: Option<u64>,
         _testing: Option<(u64, u64)>,
     ) -> PyResult<Self> {
+        crate::errors::classes(py)?;
         let mode = if is_enforcing(mode)? { Mode::ENFORCE } else { Mode::SHADOW };
         let policy = policy.map_or_else(|| Ok(host::Policy::embedded()), policy::load)?;
         let testing =

@@ -7,7 +7,7 @@ use pyo3::exceptions::PyOverflowError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::critical_section::with_critical_section;
-use pyo3::types::{PyBool, PyDict, PyInt, PyList, PyMapping, PyString};
+use pyo3::types::{PyBool, PyDict, PyInt, PyList, PyMapping, PyString, PyTuple};
 use workticket_host::Limit;
 
 use crate::convert::{Arg, Few, text, wrong_type};
@@ -56,8 +56,9 @@ impl<'py> Names<'py> {
                 (0..list.len()).try_for_each(|place| self.push(list.get_item(place)?))
             });
         }
-        // A string would iterate as its letters, and a dict as its keys whatever their values.
-        let is_list = !value.is_instance_of::<PyString>() && !value.is_instance_of::<PyDict>();
+        // A string would iterate as its letters, and a mapping as its keys whatever their values.
+        let is_list = value.is_instance_of::<PyTuple>()
+            || !(value.is_instance_of::<PyString>() || value.is_instance_of::<PyMapping>());
         let items = value.try_iter().ok().filter(|_| is_list);
         let mut items = items.ok_or_else(|| wrong_type(value, what, "a list of names"))?;
         items.try_for_each(|name| self.push(name?))

@@ -74,9 +74,8 @@ unsafe extern "C" fn check(
                 return py.None().into_ptr();
             }
         }
-        match Python::attach(|py| {
-            full_function(&Borrowed::from_ptr(py, this)).map_err(|error| error.restore(py))
-        }) {
+        // `Python::attach` would abort the process if this is a finalizer's call during shutdown.
+        match full_function(&Borrowed::from_ptr(py, this)).map_err(|error| error.restore(py)) {
             Ok(full) => full(this, arguments, count, keywords),
             Err(()) => std::ptr::null_mut(),
         }

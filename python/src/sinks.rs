@@ -184,7 +184,10 @@ impl Ticket {
     /// Like `allows`, but only a question: a no is not recorded as a refusal.
     #[pyo3(signature = (sink, name=OMITTED))]
     fn would_allow(&self, sink: &Bound<PyAny>, name: Arg) -> PyResult<bool> {
-        self.inner.would_allow(&effect(sink, name, OMITTED)?).or_raise(sink.py())
+        match effect(sink, name, OMITTED) {
+            Ok(effect) => self.inner.would_allow(&effect).or_raise(sink.py()),
+            Err(error) => excuse(self.inner.gate(), sink.py(), error).map(|()| true),
+        }
     }
 
     /// Like `check`, but a class with a `*` at the sink does not count.

@@ -45,11 +45,11 @@ impl TestTicket {
 
     fn __exit__(
         this: &Bound<Self>,
-        _class: &Bound<PyAny>,
+        class: &Bound<PyAny>,
         _error: &Bound<PyAny>,
         _traceback: &Bound<PyAny>,
     ) -> PyResult<()> {
-        this.get().0.end(this)
+        this.get().0.end(this, class)
     }
 }
 

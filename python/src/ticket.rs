@@ -166,11 +166,11 @@ impl Ticket {
 
     fn __exit__(
         this: &Bound<Self>,
-        _class: &Bound<PyAny>,
+        class: &Bound<PyAny>,
         _error: &Bound<PyAny>,
         _traceback: &Bound<PyAny>,
     ) -> PyResult<()> {
-        let left = this.get().stay.end(this);
+        let left = this.get().stay.end(this, class);
         this.get().close(this.py()).and(left)
     }
 

@@ -1,3 +1,4 @@
+import collections
 import logging
 import pickle
 import types
@@ -212,3 +213,9 @@ def test_a_closed_gate_ends_its_work_and_admits_nothing(policy):
     hold.settle({"tokens": 10})
     with pytest.raises(RuntimeError, match="closed"):
         gate.decide("tom", "turn")
+
+
+@pytest.mark.parametrize("mapping", [dict, types.MappingProxyType, collections.UserDict])
+def test_a_mapping_is_no_list_of_facts(gate, mapping):
+    with pytest.raises(TypeError, match="a list of names"):
+        gate.decide("kim", "turn", facts=mapping({"mentioned": False}))

@@ -83,6 +83,27 @@ time.sleep(0.005)
         assert set(pool.map(run, [source] * exits)) == {(0, "", "")}
 
 
+def test_a_finalizer_may_use_the_gate_while_python_shuts_down():
+    source = """
+import os
+import workticket as wt
+class Last:
+    def __init__(self):
+        self.gate, self.write = wt.Gate(), os.write
+        self.gate.enroll("kim", rank="ensign")
+        self.ticket = self.gate.admit("kim", "turn")
+    def __del__(self):
+        self.ticket.check("model", principal="kim")
+        self.gate.stop("kim")
+        try:
+            self.ticket.check("model")
+        except Exception as refused:
+            self.write(1, repr(refused.args).encode())
+last = Last()
+"""
+    assert run(source) == (0, "('ticket_revoked', 'model', None)", "")
+
+
 def test_the_stubs_name_what_the_native_module_has():
     def public(names):
         return {name for name in names if not name.startswith("_")}

@@ -66,3 +66,7 @@ def test_enforcement_comes_part_by_part(shadow):
     assert shadow.decide("kim", "build", scope=["web"]).code == "scope_not_granted"
     with pytest.raises(ValueError, match='did you mean "agency"'):
         shadow.set_mode("enforce", only=["agensy"])
+
+
+def test_a_malformed_question_raises_nothing(shadow):
+    assert shadow.admit("kim", "turn").would_allow("tool", None)

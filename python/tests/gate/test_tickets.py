@@ -191,3 +191,26 @@ def test_a_ticket_dropped_by_an_exception_lets_it_through(gate):
     with pytest.raises(ZeroDivisionError):
         print(watched(), 1 / 0)
     assert heard == ["ticket_expired"]
+
+
+@pytest.mark.parametrize("enter", [lambda ticket: ticket, lambda ticket: ticket.use()])
+def test_closing_an_abandoned_generator_brings_back_no_earlier_ticket(gate, enter):
+    def steps():
+        with enter(gate.admit("tom", "turn")):
+            yield
+
+    with gate.admit("tom", "turn").use():
+        first, second = steps(), steps()
+        next(first), next(second)
+    first.close()
+    assert wt.current() is None
+    with gate.admit("kim", "turn") as narrow:
+        second.close()
+        assert wt.current() is narrow
+
+
+def test_no_text_in_a_reason_keeps_a_stop_from_happening(gate):
+    ticket = gate.admit("kim", "turn")
+    assert gate.stop("kim", reason="wrote to caf\udce9.txt").revoked == 1
+    assert ticket.ended == "ticket_revoked"
+    assert "wrote to caf\ufffd" in str(gate.events())
