@@ -31,7 +31,7 @@ header-check:
 
 # Programs link the shared library, which is much the quicker to link, and find it by its soname.
 c-library:
-	cargo build --locked --profile $(C_PROFILE) -p workticket-ffi
+	cargo build --locked --profile $(C_PROFILE) -p workticket-ffi $(C_TARGETS)
 	@mkdir -p $(C_OUT)
 	@ln -sf "$(abspath $(C_LIBS))/$(C_SHARED)" "$(C_LIBS)/$(C_SONAME)"
 
@@ -89,8 +89,8 @@ test-install:
 BENCH_C = $(CC) -O2 $(C_WARNINGS) -Iinclude -o $(C_OUT)/bench benches/c/bench.c \
 	-L"$(C_LIBS)/examples" -Wl,-rpath,"$(abspath $(C_LIBS))/examples" -lreference
 bench-c: C_PROFILE = release
+bench-c: C_TARGETS = --lib --example reference
 bench-c: c-library
-	@cargo build --quiet --locked --profile $(C_PROFILE) -p workticket-ffi --example reference
 	@$(BENCH_C) "$(C_LIBS)/libworkticket.a" $(C_SYSTEM_LIBS) && $(C_OUT)/bench static
 	@$(BENCH_C) -L"$(C_LIBS)" -Wl,-rpath,"$(abspath $(C_LIBS))" -lworkticket && $(C_OUT)/bench shared
 

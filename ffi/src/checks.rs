@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use workticket_host::{Effect, Sink, Target, limits};
 
-use crate::handles::{call, dead, with, wt_gate};
+use crate::handles::{Opened, call, dead, surely, with, wt_gate};
 use crate::pointers::{Growing, cleared, read};
 use crate::result::{Failure, boundary, wt_result};
 use crate::text::wt_text;
@@ -62,12 +62,36 @@ pub(crate) struct Targets {
     places: Mutex<HashMap<(Sink, Option<String>), usize>>,
 }
 
+impl Targets {
+    #[inline(always)]
+    fn get(&self, target: wt_target) -> Option<&Target> {
+        self.resolved.get(usize::try_from(target.opaque).ok()?)
+    }
+}
+
 /// WT_OK if the ticket allows this effect, or the sink is shadowed. `name` is optional: with none,
 /// only a `*` at the sink passes. A check that passes takes no lock and allocates nothing, but in the
 /// ticket's last moments; a refusal is recorded.
 #[unsafe(no_mangle)]
 #[must_use]
 pub extern "C" fn wt_check(
+    gate: wt_gate,
+    ticket: wt_ticket,
+    sink: MaybeUninit<wt_sink>,
+    name: wt_text,
+) -> wt_result {
+    if name.is_null()
+        && let Some(known) = Sink::from_number(words::number(sink))
+        && surely(gate, |gate| gate.raw().passes(ticket.into(), known, None))
+    {
+        return wt_result::WT_OK;
+    }
+    check_in_full(gate, ticket, sink, name)
+}
+
+/// Apart, so that the lean route pays for none of its stack.
+#[inline(never)]
+fn check_in_full(
     gate: wt_gate,
     ticket: wt_ticket,
     sink: MaybeUninit<wt_sink>,
@@ -113,9 +137,19 @@ pub extern "C" fn wt_target_resolve(
 #[unsafe(no_mangle)]
 #[must_use]
 pub extern "C" fn wt_check_target(target: wt_target, ticket: wt_ticket) -> wt_result {
+    let passes = |gate: &Opened| {
+        gate.targets.get(target).is_some_and(|found| gate.raw().passes_target(ticket.into(), found))
+    };
+    if surely(target.gate, passes) {
+        return wt_result::WT_OK;
+    }
+    check_target_in_full(target, ticket)
+}
+
+#[inline(never)]
+fn check_target_in_full(target: wt_target, ticket: wt_ticket) -> wt_result {
     call(target.gate, |gate| {
-        let place = usize::try_from(target.opaque).ok();
-        let target = place.and_then(|place| gate.targets.resolved.get(place)).ok_or_else(dead)?;
+        let target = gate.targets.get(target).ok_or_else(dead)?;
         Ok(gate.raw().check_target(Some(ticket.into()), target)?)
     })
 }

@@ -2,6 +2,7 @@
 //! finds nothing, and a gate is dropped only once no call is inside it.
 
 use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, null_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
@@ -70,12 +71,25 @@ pub(crate) fn with<R>(
     handle: wt_gate,
     body: impl FnOnce(&Opened) -> Result<R, Failure>,
 ) -> Result<R, Failure> {
-    let _mark = Mark::new(handle.place());
+    let mark = Mark::new(handle.place());
+    body(live(handle, &mark).ok_or_else(dead)?)
+}
+
+/// The lean route for a check: whether `passes` holds of the gate behind a handle. After `false`,
+/// which says nothing of why, take the full route.
+#[inline(always)]
+pub(crate) fn surely(handle: wt_gate, passes: impl FnOnce(&Opened) -> bool) -> bool {
+    let Some(mark) = Mark::in_own_word(handle.place()) else { return false };
+    let passes = AssertUnwindSafe(|| live(handle, &mark).is_some_and(passes));
+    catch_unwind(passes).unwrap_or(false)
+}
+
+/// `_mark` is of the handle's place.
+#[inline(always)]
+fn live(handle: wt_gate, _mark: &Mark) -> Option<&Opened> {
     // SAFETY: a pointer that is live after the mark is not dropped before the mark is.
-    match unsafe { LIVE[handle.place()].load(Acquire).as_ref() } {
-        Some(opened) if opened.handle.opaque == handle.opaque => body(opened),
-        _ => Err(dead()),
-    }
+    let opened = unsafe { LIVE[handle.place()].load(Acquire).as_ref() };
+    opened.filter(|opened| opened.handle.opaque == handle.opaque)
 }
 
 /// The body of a function that has no out-parameter to clear first.

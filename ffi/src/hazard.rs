@@ -51,14 +51,21 @@ pub(crate) struct Mark {
 impl Mark {
     #[inline(always)]
     pub(crate) fn new(place: usize) -> Self {
-        let own = OWN.get();
-        let mark = match own.place.load(Relaxed) {
-            IDLE => Self { word: own, afterwards: IDLE },
-            _ => Self::with_spare_word(),
-        };
-        mark.word.place.store(place, Release);
+        Self::in_own_word(place).unwrap_or_else(|| Self::with_spare_word().on(place))
+    }
+
+    /// `None` if the thread has no word yet, or is already inside a call.
+    #[inline(always)]
+    pub(crate) fn in_own_word(place: usize) -> Option<Self> {
+        let word = OWN.get();
+        (word.place.load(Relaxed) == IDLE).then(|| Self { word, afterwards: IDLE }.on(place))
+    }
+
+    #[inline(always)]
+    fn on(self, place: usize) -> Self {
+        self.word.place.store(place, Release);
         barrier::light();
-        mark
+        self
     }
 
     /// For a thread's first call, which keeps the word, and for a call from inside a callback.

@@ -66,7 +66,7 @@ impl Gate {
             .unwrap_or_else(|_| self.0.resolver.load().access(sink, Some(name)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn passes(&self, ticket: Ticket, access: &Access) -> bool {
         self.0.checker.passes(ticket, access, self.0.clock.no_earlier_than_now())
             && self.is_usable()
@@ -92,7 +92,7 @@ impl Raw<'_> {
 
     /// Whether the ticket surely passes. It takes no lock and records nothing, and `false` is not
     /// yet a refusal: [`check`](Self::check) decides.
-    #[inline]
+    #[inline(always)]
     pub fn passes(self, ticket: Ticket, sink: Sink, name: Option<&str>) -> bool {
         let access = match name {
             None => self.0.0.nameless[sink as usize - 1].access(),
