@@ -1,6 +1,6 @@
 # The core on a Cortex-M4.
 
-.PHONY: core-m4 firmware
+.PHONY: core-m4 firmware test-small
 
 M4 := thumbv7em-none-eabi
 # The target's own library if it is installed or rustup can add it. If not, core is built from rust-src.
@@ -14,3 +14,8 @@ core-m4:
 # It needs qemu-system-arm.
 firmware:
 	cd examples/firmware && $(M4_CARGO) run --locked --release </dev/null
+
+test: test-small
+
+test-small:
+	cargo test --locked -p workticket --no-default-features --test small

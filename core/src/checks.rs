@@ -70,7 +70,7 @@ macro_rules! checks_in_order {
     ($($check:ident => $function:ident,)*) => {
         /// Shows each check's verdict to `visit`, in order and up to `last`, while it returns true.
         /// Returns whether it always did.
-        #[inline(always)]
+        #[cfg_attr(feature = "speed", inline(always))]
         pub(crate) fn run(&self, last: Check, mut visit: impl FnMut(Check, Verdict) -> bool) -> bool {
             $((Check::$check > last || visit(Check::$check, self.$function())))&&*
         }
@@ -89,18 +89,18 @@ impl<S: Storage> Case<'_, S> {
         Hooks => hooks,
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn vessel_stop(&self) -> Verdict {
         let code = if self.vessel_stopped { Code::VesselStopped } else { Code::FleetLost };
         require(!(self.vessel_stopped | self.fleet_lost) || self.standing.essential, code)
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn agent_stop(&self) -> Verdict {
         require(!self.agent_stopped, Code::AgentStopped)
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn lifecycle(&self) -> Verdict {
         require(
             self.standing.working || self.ask.who.principal().is_none(),
@@ -108,7 +108,7 @@ impl<S: Storage> Case<'_, S> {
         )
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn identity(&self) -> Verdict {
         match self.ask.who {
             Who::Nobody => return Err(Code::IdentityUnresolved),
@@ -120,7 +120,7 @@ impl<S: Storage> Case<'_, S> {
         require(!is_peer || self.ask.facts & PEER_ADMITTED != 0, Code::PeerNotAdmitted)
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn agency(&self) -> Verdict {
         let agency =
             self.policy.agency(self.kind, self.standing.rank, self.ask.origin, self.ask.facts);
@@ -134,7 +134,7 @@ impl<S: Storage> Case<'_, S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn scope(&self) -> Verdict {
         let (ask, parent) = (self.ask, self.parent?);
         require(!self.work_item.blocked, Code::WorkItemBlocked)?;
@@ -156,7 +156,7 @@ impl<S: Storage> Case<'_, S> {
         require(self.tickets.rows[parent].depth < self.policy.max_depth, Code::TicketTooDeep)
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn budget(&self) -> Verdict {
         let Some(account) = self.account() else { return Ok(()) };
         // A root needs some room even if it reserves nothing: an empty account admits none.
@@ -171,7 +171,7 @@ impl<S: Storage> Case<'_, S> {
         room.verdict()
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn hooks(&self) -> Verdict {
         match self.hooks {
             HookVerdict::Passed => Ok(()),
@@ -181,7 +181,7 @@ impl<S: Storage> Case<'_, S> {
     }
 
     /// Runs the checks up to `last`. A shadowed failure never hides a later enforced one.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn judge(&self, last: Check, mode: Mode) -> Judgement {
         let mut judgement = Judgement::default();
         let mut fail = |denial: Denial| {
@@ -206,25 +206,25 @@ impl<S: Storage> Case<'_, S> {
         judgement
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn live_parent(&self) -> Option<Id> {
         self.parent.ok().flatten()
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn widest_scope(&self) -> Classes {
         let above = self.live_parent().map_or(Classes::ALL, |id| self.tickets.slots[id].classes());
         self.standing.classes & !self.work_item.withheld & above
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn highest_clearance(&self) -> u8 {
         let own = self.standing.clearance.unwrap_or(0);
         self.live_parent().map_or(own, |id| own.min(self.tickets.rows[id].clearance))
     }
 
     /// The account that would pay.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn account(&self) -> Option<AccountId> {
         match self.live_parent() {
             Some(parent) => self.tickets.rows[parent].account,

@@ -18,7 +18,7 @@ impl Secret {
 
     /// The unguessable tag of the ticket or hold with this id. Ids start at 1, so the tag of 0
     /// is free to seed things that are not secret.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn tag(&self, id: u64) -> u64 {
         SipHasher13::new_with_keys(self.tags.0, self.tags.1).hash(&id.to_le_bytes())
     }

@@ -32,6 +32,35 @@ impl<T, const N: usize> Table<T> for heapless::Vec<T, N> {
     }
 }
 
+/// A table that the compiler knows to be empty, so that the code for its items is left out.
+pub struct NoRoom<T>([T; 0]);
+
+impl<T> Deref for NoRoom<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for NoRoom<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}
+
+impl<T> Table<T> for NoRoom<T> {
+    const CEILING: usize = 0;
+
+    fn with_room(_: usize) -> Self {
+        Self([])
+    }
+
+    fn try_push(&mut self, item: T) -> Result<(), T> {
+        Err(item)
+    }
+}
+
 /// A buffer for one name.
 pub trait Text: Deref<Target = str> + Default {
     /// The most bytes that it holds.
@@ -100,6 +129,7 @@ pub trait Storage: Sized {
 ///
 /// `TALLIES` is `TICKETS` times the number of units in the policy. The other sizes count what
 /// the table of that name in [`Storage`] counts, and `TEXT` is the longest name, up to 255 bytes.
+/// With `EXTRAS` at 0, most of the code for accounts, approvals, keys and work items is left out.
 pub struct Fixed<
     'slots,
     const TICKETS: usize,
@@ -153,5 +183,5 @@ impl<
     type PerRule<T> = heapless::Vec<T, RULES>;
     type PerExtra<T> = heapless::Vec<T, EXTRAS>;
     type PerEvent<T> = heapless::Vec<T, EVENTS>;
-    type PerShare<T> = heapless::Vec<T, 0>;
+    type PerShare<T> = NoRoom<T>;
 }

@@ -72,7 +72,7 @@ impl<T: Default> Default for Account<T> {
 
 impl<T> Account<T> {
     /// The limit, and what other gates have spent of it.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn bounds(&self, shared: Option<&Shared>, unit: usize) -> (Limit, u64) {
         match shared {
             None => (self.limit[unit].plus(self.current.top_up[unit]), 0),
@@ -82,12 +82,12 @@ impl<T> Account<T> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn used(&self, unit: usize) -> u64 {
         self.current.spent[unit].saturating_add(self.held[unit])
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn room(&self, shared: Option<&Shared>, unit: usize, wanted: u64) -> Room {
         let (limit, elsewhere) = self.bounds(shared, unit);
         let spent = self.current.spent[unit].saturating_add(elsewhere);
@@ -122,12 +122,12 @@ impl<S: Storage> Accounts<S> {
         Self { table, shares, is_shared: false, next_turn: u64::MAX }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn get(&self, id: AccountId) -> &Account<S::Text> {
         &self.table[Id::at(id.index())]
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn get_mut(&mut self, id: AccountId) -> &mut Account<S::Text> {
         &mut self.table[Id::at(id.index())]
     }
@@ -180,7 +180,7 @@ impl<S: Storage> Accounts<S> {
 
     /// The room for `wanted` in the tightest account from `id` up, passing over those that let
     /// this ticket overdraw.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn room(
         &self,
         id: Option<AccountId>,
@@ -198,17 +198,17 @@ impl<S: Storage> Accounts<S> {
         room
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn hold(&mut self, id: Option<AccountId>, unit: usize, amount: u64) {
         self.each_up(id, |account| account.held[unit] = account.held[unit].saturating_add(amount));
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn release(&mut self, id: Option<AccountId>, unit: usize, amount: u64) {
         self.each_up(id, |account| account.held[unit] = account.held[unit].saturating_sub(amount));
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn charge(
         &mut self,
         id: Option<AccountId>,
@@ -234,7 +234,7 @@ impl<S: Storage> Accounts<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn each_up(
         &mut self,
         mut next: Option<AccountId>,

@@ -13,7 +13,7 @@ impl Links {
 }
 
 /// Puts `item` in front, and returns the new head.
-#[inline(always)]
+#[cfg_attr(feature = "speed", inline(always))]
 #[must_use]
 pub(crate) fn push<T>(
     items: &mut [T],
@@ -29,7 +29,7 @@ pub(crate) fn push<T>(
 }
 
 /// Takes `item` out, and returns the new head.
-#[inline(always)]
+#[cfg_attr(feature = "speed", inline(always))]
 #[must_use]
 pub(crate) fn remove<T>(
     items: &mut [T],

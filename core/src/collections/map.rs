@@ -41,7 +41,8 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.len as usize
+        // The test lets the compiler leave out the users of a map that has no room.
+        if T::CEILING == 0 { 0 } else { self.len as usize }
     }
 
     /// How many more values fit.
@@ -52,16 +53,16 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
     /// Every value stored under `hash`, and rarely another.
     #[inline]
     pub(crate) fn chain(&self, hash: u32) -> impl Iterator<Item = (Id, &V)> {
-        let head = if self.len == 0 { None } else { self.buckets[self.home(hash)].head };
+        let head = if self.len() == 0 { None } else { self.buckets[self.home(hash)].head };
         successors(head, |&id| self.buckets[id].next)
             .filter(move |&id| self.buckets[id].hash == hash | 1)
             .map(|id| (id, &self.buckets[id].value))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn find(&self, hash: u32, matches: impl Fn(&V) -> bool) -> Option<Id> {
         let buckets = &*self.buckets;
-        let mut next = if self.len == 0 { None } else { buckets[self.home(hash)].head };
+        let mut next = if self.len() == 0 { None } else { buckets[self.home(hash)].head };
         while let Some(id) = next {
             let bucket = &buckets[id];
             if bucket.hash == hash | 1 && matches(&bucket.value) {
@@ -75,6 +76,9 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
     /// Makes a place for the caller to fill. It may still hold a removed value, whose buffers
     /// can be reused.
     pub(crate) fn insert(&mut self, hash: u32) -> Option<Id> {
+        if self.room() == 0 {
+            return None;
+        }
         let id = match self.free {
             Some(id) => {
                 self.free = self.buckets[id].next;
@@ -103,6 +107,9 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
 
     /// The value after `id`, or the first. Lets a caller change the map as it walks.
     pub(crate) fn after(&self, id: Option<Id>) -> Option<Id> {
+        if self.len() == 0 {
+            return None;
+        }
         let from = id.map_or(0, |id| id.index() + 1);
         (from..self.buckets.len()).map(Id::at).find(|&id| self.buckets[id].hash != 0)
     }
@@ -134,7 +141,7 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
         list::remove(&mut self.buckets, head, id, |bucket| links(&mut bucket.value))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn home(&self, hash: u32) -> usize {
         let chains = 1 << self.buckets.len().ilog2();
         (hash >> 1) as usize & (chains - 1)
@@ -162,6 +169,7 @@ impl<V, T: Table<Bucket<V>>> Index<Id> for Map<V, T> {
 
     #[inline]
     fn index(&self, id: Id) -> &V {
+        assert!(T::CEILING > 0);
         &self.buckets[id].value
     }
 }
@@ -169,6 +177,7 @@ impl<V, T: Table<Bucket<V>>> Index<Id> for Map<V, T> {
 impl<V, T: Table<Bucket<V>>> IndexMut<Id> for Map<V, T> {
     #[inline]
     fn index_mut(&mut self, id: Id) -> &mut V {
+        assert!(T::CEILING > 0);
         &mut self.buckets[id].value
     }
 }

@@ -1,7 +1,7 @@
 //! Hashing and comparing names, which are short enough that a call to `memcmp` would dominate.
 
 /// A quick hash for finding text, within one of several families of keys.
-#[cfg(not(target_os = "none"))]
+#[cfg(feature = "speed")]
 #[inline(always)]
 pub(crate) fn hash_text(family: u64, text: &[u8]) -> u32 {
     use core::hash::{BuildHasher, Hasher};
@@ -12,13 +12,13 @@ pub(crate) fn hash_text(family: u64, text: &[u8]) -> u32 {
     (wide ^ (wide >> 32)) as u32
 }
 
-/// On bare metal, the hash that tickets already need saves the flash of a second one.
-#[cfg(target_os = "none")]
+/// The hash that tickets already need saves the flash of a second one.
+#[cfg(not(feature = "speed"))]
 pub(crate) fn hash_text(family: u64, text: &[u8]) -> u32 {
     siphasher::sip::SipHasher13::new_with_keys(family, 0).hash(text) as u32
 }
 
-#[cfg_attr(not(target_os = "none"), inline(always))]
+#[cfg_attr(feature = "speed", inline(always))]
 pub(crate) fn same_text(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>) -> bool {
     fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
         a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()

@@ -167,7 +167,10 @@ impl<S: Storage> Gate<S> {
             return Ok(self.approvals.table[waiting].id);
         }
         let texts = Texts { work_item: request.work_item.unwrap_or_default(), ..Texts::default() };
-        if self.approvals.open == self.approvals.limit || !self.has_room_for_key(earlier) {
+        if !Self::HAS_EXTRAS
+            || self.approvals.open == self.approvals.limit
+            || !self.has_room_for_key(earlier)
+        {
             return Err(Code::ApprovalInboxFull);
         }
         if !self.record.admits(texts.entries()) {

@@ -89,7 +89,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// Whether `wanted` fits under every ancestor's cap, and in the reservations and the account.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn room(&self, ticket: Id, unit: usize, wanted: u64) -> Room {
         let (mut room, mut unreserved) = (Room::Enough, wanted);
         for id in self.tickets.lineage(Some(ticket)) {
@@ -110,7 +110,7 @@ impl<S: Storage> Gate<S> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn set_aside(&mut self, payer: Payer, unit: usize, amount: u64) -> Drawn {
         let mut next = payer.ticket;
         while let Some(id) = next {
@@ -162,7 +162,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// Takes up to `amount` out of the reservations, nearest first.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn draw(&mut self, payer: Payer, unit: usize, amount: u64) -> Drawn {
         let (mut drawn, mut next) = (Drawn::default(), payer.ticket);
         while let Some(id) = next {

@@ -14,9 +14,6 @@ use crate::storage::{Storage, require_fit};
 use crate::tickets::Ticket;
 use crate::vocabulary::{Check, Code, EventKind, Space};
 
-/// On bare metal, flash counts for more than nanoseconds.
-const FAVOURS_SPEED: bool = !cfg!(target_os = "none");
-
 /// What became of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -131,7 +128,7 @@ impl<S: Storage> Gate<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn look_up<'a>(&self, request: &Request<'a>) -> Result<Ask, Error<'a>> {
         let policy = &self.policy;
         if request.ttl.is_some_and(|ttl| ttl.is_zero()) {
@@ -160,14 +157,14 @@ impl<S: Storage> Gate<S> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn conclude<'a>(
         &mut self,
         request: &Request<'a>,
         ask: &Result<Ask, Error<'a>>,
         hooks: HookVerdict,
     ) -> Result<Outcome, Error<'a>> {
-        if let (true, Ok(ask), HookVerdict::Passed) = (FAVOURS_SPEED, ask, hooks)
+        if let (true, Ok(ask), HookVerdict::Passed) = (cfg!(feature = "speed"), ask, hooks)
             && let Some(admission) = self.admit_usual(request, ask)
         {
             return Ok(Outcome::Admitted(admission));
@@ -177,7 +174,7 @@ impl<S: Storage> Gate<S> {
 
     /// The same steps as [`conclude_any`](Self::conclude_any), compiled again for a request that
     /// passes with no key, approval or work item, so that all it does not need folds away.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn admit_usual(&mut self, request: &Request, ask: &Ask) -> Option<Admission> {
         let Request { key: None, approval: None, work_item: None, parent, .. } = *request else {
             return None;
@@ -189,7 +186,7 @@ impl<S: Storage> Gate<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn admit_if_passing(&mut self, request: &Request, ask: &Ask) -> Option<Admission> {
         ask.who.principal()?;
         let case = self.case(request, ask, None, HookVerdict::Passed);
@@ -232,7 +229,7 @@ impl<S: Storage> Gate<S> {
         Ok(outcome.unwrap_or_else(|code| self.no_room(request, ask, judgement.would_deny, code)))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn case<'a>(
         &'a self,
         request: &Request,
@@ -254,7 +251,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// A case with no approval, hook or restriction.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn bare_case<'a>(
         &'a self,
         ask: &'a Ask,

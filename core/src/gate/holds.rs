@@ -164,7 +164,7 @@ impl<S: Storage> Gate<S> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn vet_hold<'a>(
         &self,
         ticket: Option<Ticket>,
@@ -194,7 +194,7 @@ impl<S: Storage> Gate<S> {
         Ok((owner, named.map(|amount| amount.unwrap_or(0))))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn with_each(&self, sink: Sink, mut named: Named) -> Named {
         for (amount, unit) in named.iter_mut().zip(&self.policy.units) {
             if unit.closes & sink.bit() != 0 {
@@ -209,7 +209,7 @@ impl<S: Storage> Gate<S> {
             || self.accounts.limits(self.tickets.rows[id].account, unit)
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn has_room_for_hold(&self, effect: &Effect) -> Result<(), Code> {
         if self.holds.open == self.holds.limit {
             return Err(Code::HoldTableFull);
@@ -306,7 +306,7 @@ impl<S: Storage> Gate<S> {
         Hold { place: place.index() as u64, tag }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn hold_vacancy(&mut self) -> Option<Id> {
         if self.holds.free.is_none() {
             self.make_hold_vacancy();
@@ -331,7 +331,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// `None` for a stand-in.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn find_hold(&self, hold: Hold) -> Result<Option<Id>, Error<'static>> {
         let place = usize::try_from(hold.place).unwrap_or(usize::MAX);
         match self.holds.rows.get(place) {
@@ -341,7 +341,7 @@ impl<S: Storage> Gate<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn end_hold(&mut self, place: Id, actual: Amounts, what: EventKind) {
         if self.holds.rows[place].state == State::Open {
             self.charge_hold(place, actual, what);
@@ -389,7 +389,7 @@ impl<S: Storage> Gate<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn hold_event(&self, row: &Row, what: EventKind, amounts: Amounts) -> Event {
         let Row { ticket, principal, kind, account, sink, .. } = *row;
         Event {
@@ -404,14 +404,14 @@ impl<S: Storage> Gate<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn free_hold(&mut self, place: Id) {
         self.give_hold(place, None);
         self.holds.rows[place].state = State::Free;
         self.holds.rows[place].links.next = self.holds.free.replace(place);
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn give_hold(&mut self, place: Id, owner: Option<Id>) {
         if let Some(former) = core::mem::replace(&mut self.holds.rows[place].owner, owner) {
             let head = &mut self.tickets.rows[former].first_hold;

@@ -101,7 +101,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// A live ticket, as of the gate's last reading of the clock.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub fn ticket(&self, ticket: Ticket) -> Result<TicketInfo, Code> {
         self.tickets.find_live(ticket).map(|id| self.describe(id))
     }
@@ -153,7 +153,7 @@ impl<S: Storage> Gate<S> {
         (self.describe(id), self.tickets.rows[id].work_item.map(|item| self.work_items.name(item)))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn describe(&self, id: Id) -> TicketInfo {
         let (row, slot) = (&self.tickets.rows[id], &self.tickets.slots[id]);
         let (mut spent, mut remaining) = (Amounts::default(), NO_LIMITS);

@@ -25,7 +25,7 @@ pub(super) struct Terms {
 }
 
 impl<S: Storage> Gate<S> {
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn terms(&self, case: &Case<S>, would_deny: Option<Denial>) -> Terms {
         let (ask, parent) = (case.ask, case.live_parent());
         Terms {
@@ -40,7 +40,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// Fails only for want of room, and then changes nothing.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn issue(
         &mut self,
         request: &Request,
@@ -145,7 +145,7 @@ impl<S: Storage> Gate<S> {
 
     /// Sets a new ticket's caps and takes its reservation. Returns the sinks that it starts with
     /// and the units in which it may overdraw, both as bits.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn open_tallies(&mut self, slot: Id, terms: &Terms, reserved: &Amounts) -> (u8, u8) {
         let mut open_sinks =
             terms.parent.map_or(Sink::EVERY_BIT, |id| self.tickets.slots[id].open_sinks());

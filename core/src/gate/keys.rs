@@ -38,7 +38,7 @@ impl Earlier {
 }
 
 impl<S: Storage> Gate<S> {
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn earlier(&self, request: &Request, ask: &Ask) -> Result<Earlier, Error<'static>> {
         match (request.key, request.approval) {
             (None, None) => Ok(Earlier::default()),
@@ -47,6 +47,9 @@ impl<S: Storage> Gate<S> {
     }
 
     fn recall(&self, request: &Request, ask: &Ask) -> Result<Earlier, Error<'static>> {
+        if !Self::HAS_EXTRAS {
+            return Err(Error::Full("keys and approvals"));
+        }
         let fingerprint = self.fingerprint(request, ask);
         let digest = request.key.zip(ask.who.principal()).map(|pair| self.secret.digest(pair));
         let key =

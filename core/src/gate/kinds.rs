@@ -26,12 +26,12 @@ impl<S: Storage> Kinds<S> {
         Self(RuleMap::<S, _>::with_room(0))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn ever_named(&self, name: &str) -> Option<Id> {
         self.0.find(hash_text(0, name.as_bytes()), |known| same_text(&*known.name, name))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn named<'a>(&self, name: &'a str) -> Result<KindId, Error<'a>> {
         let declared = self.ever_named(name).filter(|&id| self.0[id].place.is_some());
         declared.map(|id| KindId::at(id.index())).ok_or(Error::Undeclared(Space::Kind, name))
@@ -42,7 +42,7 @@ impl<S: Storage> Kinds<S> {
     }
 
     /// A kind that the policy has dropped allows nobody.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn terms<'p>(&self, kind: KindId, policy: &'p Policy<S>) -> &'p Kind {
         self.0[Id::at(kind.index())]
             .place

@@ -135,7 +135,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// Ends a ticket that has no children.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn end(&mut self, id: Id, cause: Cause, handles: u64) {
         let row = &self.tickets.rows[id];
         let (account, key, work_item) = (row.account, row.key, row.work_item);

@@ -45,7 +45,7 @@ use crate::observer::Observer;
 use crate::policy::{Access, Policy, Resolver};
 use crate::record::{Event, Record, Texts};
 use crate::secret::Secret;
-use crate::storage::Storage;
+use crate::storage::{Storage, Table};
 use crate::tickets::{Checker, Tickets};
 use crate::vocabulary::{Cause, EventKind, Sink};
 
@@ -120,6 +120,9 @@ pub struct Gate<S: Storage> {
 }
 
 impl<S: Storage> Gate<S> {
+    /// Without room for keys and approvals, their code can be left out.
+    const HAS_EXTRAS: bool = <S::PerExtra<()>>::CEILING > 0;
+
     /// A gate with room for one live ticket in each of `slots`.
     pub fn new(
         policy: Policy<S>,

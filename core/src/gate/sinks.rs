@@ -95,7 +95,7 @@ impl<S: Storage> Gate<S> {
     }
 
     /// The live row of a ticket. A test ticket at a test gate passes, and has none.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn present(&self, ticket: Ticket) -> Result<Option<Id>, Code> {
         match self.tickets.find_live(ticket) {
             Err(Code::TicketTestRefused) if self.test => Ok(None),
@@ -103,7 +103,7 @@ impl<S: Storage> Gate<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn authorize(
         &self,
         ticket: Option<Ticket>,
@@ -132,7 +132,7 @@ impl<S: Storage> Gate<S> {
         Ok(Some(id))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn effect_event(&self, id: Option<Id>, effect: &Effect, what: EventKind) -> Event {
         let base = match (id, effect.admission) {
             (Some(id), _) => self.ticket_event(id, what),
@@ -147,7 +147,7 @@ impl<S: Storage> Gate<S> {
         Event { sink: Some(effect.sink), ..base }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn ticket_event(&self, id: Id, what: EventKind) -> Event {
         let row = &self.tickets.rows[id];
         let principal = self.tickets.slots[id].principal();

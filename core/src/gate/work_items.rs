@@ -78,7 +78,7 @@ impl<S: Storage> WorkItems<S> {
     }
 
     /// Counts one more ticket on the item that it names, or else on the one that it inherits.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn join(&mut self, name: Option<&str>, inherited: Option<Id>) -> Option<Id> {
         let item = name.map_or(inherited, |name| self.intern(name))?;
         self.table[item].tickets += 1;

@@ -67,7 +67,7 @@ pub(super) fn fold(name: &str) -> Option<heapless::String<NAME_BYTES, u8>> {
 }
 
 impl<S: Storage> Roster<S> {
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn resolve(&self, name: &str) -> Who {
         match self.with_id(name) {
             Some(id) => Who::Principal(id),
@@ -91,7 +91,7 @@ impl<S: Storage> Roster<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn with_id(&self, id: &str) -> Option<PrincipalId> {
         self.names[self.entry(id)?].id_of
     }
@@ -161,12 +161,12 @@ impl<S: Storage> Roster<S> {
         changed
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn hash(&self, text: &str) -> u32 {
         hash_text(self.seed, text.as_bytes())
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn entry(&self, text: &str) -> Option<Id> {
         self.names.find(self.hash(text), |name| same_text(&*name.text, text))
     }

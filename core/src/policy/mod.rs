@@ -177,7 +177,7 @@ impl<S: Storage> Policy<S> {
         names.filter(move |(place, _)| classes.has(*place)).map(|(_, class)| class)
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn word<'a>(&self, space: Space, name: &'a str) -> Result<Id, Error<'a>> {
         let hash = hash_text(space as u64, name.as_bytes());
         self.words
@@ -185,7 +185,7 @@ impl<S: Storage> Policy<S> {
             .ok_or(Error::Undeclared(space, name))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn text(&self, word: Id) -> &str {
         &self.words[word].text
     }
@@ -202,7 +202,7 @@ impl<S: Storage> Policy<S> {
         self.place(space, name).map(|place| place as u8)
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn unit<'a>(&self, name: &'a str) -> Result<usize, Error<'a>> {
         self.units
             .iter()
@@ -210,7 +210,7 @@ impl<S: Storage> Policy<S> {
             .ok_or(Error::Undeclared(Space::Unit, name))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn classes<'a>(&self, names: &[&'a str]) -> Result<Classes, Error<'a>> {
         self.bits(Space::Class, names).map(Classes)
     }
@@ -229,12 +229,12 @@ impl<S: Storage> Policy<S> {
         self.patterns.reserved
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn facts<'a>(&self, names: &[&'a str]) -> Result<u32, Error<'a>> {
         self.bits(Space::Fact, names).map(|bits| bits as u32)
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn bits<'a>(&self, space: Space, names: &[&'a str]) -> Result<u64, Error<'a>> {
         let mut bits = 0;
         for name in names {
@@ -244,7 +244,7 @@ impl<S: Storage> Policy<S> {
     }
 
     /// The amount named for each unit. A unit named twice gets the sum.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn amounts<'a: 'b, 'b>(
         &self,
         named: impl IntoIterator<Item = &'b (&'a str, u64)>,
@@ -258,7 +258,7 @@ impl<S: Storage> Policy<S> {
     }
 
     /// The limit named for each unit, and as bits the units named. The lower of two holds.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn limits<'a>(&self, named: &[(&'a str, Limit)]) -> Result<(Limits, u8), Error<'a>> {
         let (mut limits, mut units) = (NO_LIMITS, 0);
         for &(name, limit) in named {
@@ -269,7 +269,7 @@ impl<S: Storage> Policy<S> {
         Ok((limits, units))
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn agency(
         &self,
         kind: &Kind,

@@ -146,7 +146,7 @@ impl<S: Storage> Patterns<S> {
         matched
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn probe(&self, family: u8, stem: &[u8]) -> Classes {
         let matches = |pattern: &Pattern<S::Text>| {
             pattern.family == family && same_text(&*pattern.stem, stem)

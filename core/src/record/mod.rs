@@ -54,7 +54,7 @@ impl<'a> Texts<'a> {
     }
 
     /// The entries that an event with these texts takes.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn entries(&self) -> usize {
         if self.is_empty() {
             return 1;
@@ -194,19 +194,19 @@ impl<S: Storage> Record<S> {
 
     /// Whether work that writes this many entries now, and one when it ends, may start. A
     /// sixteenth of the ring stays free for stops and the operator's other events.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn admits(&self, entries: usize) -> bool {
         !self.stalled && self.continues(entries)
     }
 
     /// Like [`admits`](Self::admits) for work in flight, which goes on while there is room.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn continues(&self, entries: usize) -> bool {
         !self.durable || self.free() > entries + self.size / 16
     }
 
     /// Records the start of work that [`admits`](Self::admits) allowed.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn open(&mut self, event: Event, texts: &Texts) {
         self.promised += 1;
         self.push(event);
@@ -216,7 +216,7 @@ impl<S: Storage> Record<S> {
     }
 
     /// Records the end of work, in the room that [`open`](Self::open) kept.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn close(&mut self, event: Event) {
         self.promised -= 1;
         self.push(event);
@@ -246,7 +246,7 @@ impl<S: Storage> Record<S> {
     }
 
     /// Runs `write`, and remembers its event for [`time_decision`](Self::time_decision).
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn decision(&mut self, write: impl FnOnce(&mut Self)) {
         let (place, position) = (self.next, self.pushed);
         write(self);
@@ -302,7 +302,7 @@ impl<S: Storage> Record<S> {
         if back <= self.next { self.next - back } else { self.next + self.size - back }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn push(&mut self, event: Event) {
         self.events += 1;
         self.push_entry(Entry::Event(event));
@@ -312,7 +312,7 @@ impl<S: Storage> Record<S> {
         texts.fragments().for_each(|fragment| self.push_entry(Entry::Text(fragment)));
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn push_entry(&mut self, entry: Entry) {
         if self.next == self.entries.len() {
             self.grow();

@@ -24,7 +24,7 @@ impl<S: Storage> Tickets<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn schedule(&mut self, id: Id) {
         self.live += 1;
         let last = self.live - 1;
@@ -37,7 +37,7 @@ impl<S: Storage> Tickets<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn unschedule(&mut self, id: Id) {
         self.live -= 1;
         let last = self.by_expiry[self.live];

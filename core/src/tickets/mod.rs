@@ -135,7 +135,7 @@ impl<S: Storage> Tickets<S> {
     }
 
     /// For as many as [`fit`](Self::fit).
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn new(slots: S::Slots, units: usize) -> Self {
         let capacity = slots.len();
         // They may have served another gate.
@@ -166,14 +166,14 @@ impl<S: Storage> Tickets<S> {
     }
 
     /// The row that `ticket` was issued with, live or ended, until it is reused.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn find(&self, ticket: Ticket) -> Option<Id> {
         let place = usize::try_from(ticket.slot).ok().filter(|&place| place < self.rows.len())?;
         (self.slots[place].tag() == ticket.tag).then_some(Id::at(place))
     }
 
     /// The live row of `ticket`, or the reason that it has none.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn find_live(&self, ticket: Ticket) -> Result<Id, Code> {
         match self.find(ticket) {
             Some(id) => self.rows[id].ended.map_or(Ok(id), |cause| Err(cause.code())),
@@ -187,12 +187,12 @@ impl<S: Storage> Tickets<S> {
         Ticket { slot: id.index() as u64, tag: self.slots[id].tag() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn tallies(&self, id: Id) -> &[Tally] {
         &self.tallies[id.index() * self.units..][..self.units]
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn tallies_mut(&mut self, id: Id) -> &mut [Tally] {
         &mut self.tallies[id.index() * self.units..][..self.units]
     }
@@ -221,7 +221,7 @@ impl<S: Storage> Tickets<S> {
     }
 
     /// A row for the caller to fill and [`attach`](Self::attach), unless the table is full.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn vacancy(&mut self) -> Option<Id> {
         match self.free {
             Some(id) => {
@@ -245,7 +245,7 @@ impl<S: Storage> Tickets<S> {
         Some(id)
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn attach(&mut self, id: Id) {
         if let Some(parent) = self.rows[id].parent {
             let head = self.rows[parent].first_child;
@@ -256,7 +256,7 @@ impl<S: Storage> Tickets<S> {
     }
 
     /// Ends a ticket that has no children left. Its row stays readable until it is reused.
-    #[inline(always)]
+    #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn detach(&mut self, id: Id, cause: Cause) {
         self.slots[id].keep_sinks(0);
         self.unschedule(id);

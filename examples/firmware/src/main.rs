@@ -14,9 +14,9 @@ use workticket::{
 
 const TICKETS: usize = 32;
 
-/// One unit, 2 holds, 2 principals with 2 names, 8 words and patterns, 2 ranks, kinds and rules, 1 of
-/// each extra, 4 events, and names of up to 15 bytes.
-type Memory = Fixed<'static, TICKETS, TICKETS, 2, 2, 2, 8, 2, 1, 4, 15>;
+/// One unit, 2 holds, 2 principals with 2 names, 8 words and patterns, 2 ranks, kinds and rules, no
+/// account, approval, key or work item, 4 events, and names of up to 15 bytes.
+type Memory = Fixed<'static, TICKETS, TICKETS, 2, 2, 2, 8, 2, 0, 4, 15>;
 
 static SLOTS: [Slot; TICKETS] = [const { Slot::new() }; TICKETS];
 
