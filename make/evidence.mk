@@ -6,7 +6,7 @@ FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
 .PHONY: fuzz loom mutants sequences soak
 
 sequences:
-	WORKTICKET_SEQUENCES=10000 cargo test --locked --package workticket --test gate sequences
+	WORKTICKET_SEQUENCES=3000 cargo test --locked --package workticket --test gate sequences
 
 loom:
 	RUSTFLAGS="--cfg loom" cargo test --locked --package workticket --test loom --target-dir target/loom

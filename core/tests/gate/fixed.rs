@@ -144,6 +144,12 @@ fn a_reload_past_the_room_for_accounts_keeps_the_old_policy() {
 }
 
 #[test]
-fn storage_with_no_room_for_shares_joins_no_fleet() {
+fn storage_joins_a_fleet_only_with_a_share_for_each_account_that_it_could_have() {
+    let mut no_accounts = PolicyBuilder::<Fixed<0, 0, 0, 0, 0, 8, 1, 0>>::new();
+    no_accounts.rank("ensign").unwrap();
+    no_accounts.kind("turn", &KindSpec::default()).unwrap();
+    let mut empty =
+        Gate::new(no_accounts.finish().unwrap(), &[][..], (), &config(), START).unwrap();
+    assert_eq!(empty.share_accounts(), Ok(()));
     assert_eq!(gate(&slots::<3>()).share_accounts(), Err(Error::Full("shared accounts")));
 }

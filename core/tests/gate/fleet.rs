@@ -227,3 +227,11 @@ fn a_reservation_that_the_fleet_backs_outlasts_an_empty_account() {
     ship.lease(CREW, 100, 1000);
     assert!(ship.hold(ticket, 90).is_ok());
 }
+
+#[test]
+fn a_lease_can_be_spent_to_the_last_token() {
+    let mut ship = sharing();
+    ship.lease(CREW, 100, 0);
+    let ticket = ship.admit(turn("kim"));
+    assert!(ship.hold(ticket, 100).is_ok());
+}
