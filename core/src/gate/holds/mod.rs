@@ -1,0 +1,190 @@
+//! Holds: the only way to spend. One is taken just before a costly call, and settled after it.
+//! This file keeps their table, and who owns each.
+
+mod end;
+mod take;
+
+use core::fmt;
+
+use super::budgets::Drawn;
+use super::{Gate, KindId};
+use crate::accounts::AccountId;
+use crate::amount::Amounts;
+use crate::clock::SECOND;
+use crate::collections::Id;
+use crate::collections::list::{self, Links};
+use crate::error::Error;
+use crate::identity::PrincipalId;
+use crate::limits::UNITS;
+use crate::storage::{Storage, Table};
+use crate::vocabulary::{Code, Sink};
+
+/// How long a hold may outlive its ticket before it is charged as held.
+const GRACE: u64 = 3600 * SECOND;
+
+/// Budget set aside for one call. [Settle](Gate::settle) or [release](Gate::release) it once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+#[must_use]
+pub struct Hold {
+    place: u64,
+    tag: u64,
+}
+
+impl Hold {
+    /// What a shadowed sink hands out when the table or the record is full.
+    const STAND_IN: Self = Self { place: u64::MAX, tag: u64::MAX };
+
+    /// Its two words, for crossing into another language.
+    pub const fn to_words(self) -> [u64; 2] {
+        [self.place, self.tag]
+    }
+
+    /// The reverse of [`to_words`](Self::to_words). Any other words make a hold that has ended.
+    pub const fn from_words([place, tag]: [u64; 2]) -> Self {
+        Self { place, tag }
+    }
+}
+
+impl fmt::Debug for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hold").field("place", &self.place).finish_non_exhaustive()
+    }
+}
+
+/// Why there is no hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HoldError<'a> {
+    /// The sink refused.
+    Refused(Code),
+    /// The call was the caller's bug.
+    Invalid(Error<'a>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Free,
+    Open,
+    /// Charged as held. It stays, until its room is needed, for a late settlement to add to.
+    Lapsed,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Row {
+    id: u64,
+    tag: u64,
+    ticket: u64,
+    lapses: u64,
+    held: Amounts,
+    drawn: [Drawn; UNITS],
+    /// Its ticket, and once that has ended, the nearest ancestor that has not.
+    owner: Option<Id>,
+    /// Among its owner's holds, or among the free rows.
+    links: Links,
+    principal: Option<PrincipalId>,
+    kind: Option<KindId>,
+    account: Option<AccountId>,
+    sink: Option<Sink>,
+    state: State,
+}
+
+pub(super) struct Holds<S: Storage> {
+    rows: S::PerHold<Row>,
+    free: Option<Id>,
+    limit: usize,
+    pub(super) open: usize,
+    next_lapse: u64,
+}
+
+impl<S: Storage> Holds<S> {
+    pub(super) fn new(limit: usize) -> Self {
+        let limit = limit.min(<S::PerHold<Row>>::CEILING).min(u32::MAX as usize - 1);
+        let rows = Table::with_room(limit.min(4 * super::INITIAL_ROOM));
+        Self { rows, free: None, limit, open: 0, next_lapse: u64::MAX }
+    }
+
+    fn ids(&self) -> impl Iterator<Item = Id> + use<S> {
+        (0..self.rows.len()).map(Id::at)
+    }
+}
+
+impl<S: Storage> Gate<S> {
+    #[cfg_attr(feature = "speed", inline(always))]
+    fn hold_vacancy(&mut self) -> Option<Id> {
+        if self.holds.free.is_none() {
+            self.make_hold_vacancy();
+        }
+        let place = self.holds.free?;
+        self.holds.free = self.holds.rows[place].links.next;
+        Some(place)
+    }
+
+    #[cold]
+    fn make_hold_vacancy(&mut self) {
+        let place = Id::at(self.holds.rows.len());
+        if place.index() < self.holds.limit && self.holds.rows.try_push(Row::default()).is_ok() {
+            self.holds.free = Some(place);
+            return;
+        }
+        for place in self.holds.ids() {
+            if self.holds.rows[place].state == State::Lapsed {
+                self.free_hold(place);
+            }
+        }
+    }
+
+    /// `None` for a stand-in.
+    #[cfg_attr(feature = "speed", inline(always))]
+    fn find_hold(&self, hold: Hold) -> Result<Option<Id>, Error<'static>> {
+        let place = usize::try_from(hold.place).unwrap_or(usize::MAX);
+        match self.holds.rows.get(place) {
+            Some(row) if row.tag == hold.tag && row.state != State::Free => Ok(Some(Id::at(place))),
+            _ if hold == Hold::STAND_IN => Ok(None),
+            _ => Err(Error::HoldEnded),
+        }
+    }
+
+    #[cfg_attr(feature = "speed", inline(always))]
+    fn free_hold(&mut self, place: Id) {
+        self.give_hold(place, None);
+        self.holds.rows[place].state = State::Free;
+        self.holds.rows[place].links.next = self.holds.free.replace(place);
+    }
+
+    #[cfg_attr(feature = "speed", inline(always))]
+    fn give_hold(&mut self, place: Id, owner: Option<Id>) {
+        if let Some(former) = core::mem::replace(&mut self.holds.rows[place].owner, owner) {
+            let head = &mut self.tickets.rows[former].first_hold;
+            *head = list::remove(&mut self.holds.rows, *head, place, |row| &mut row.links);
+        }
+        if let Some(owner) = owner {
+            let head = &mut self.tickets.rows[owner].first_hold;
+            *head = list::push(&mut self.holds.rows, *head, place, |row| &mut row.links);
+        }
+    }
+
+    /// Passes the holds of an ending ticket to its parent, so that none charges its slot's next owner.
+    #[cold]
+    pub(super) fn bequeath_holds(&mut self, ticket: Id) {
+        while let Some(place) = self.tickets.rows[ticket].first_hold {
+            self.give_hold(place, self.tickets.rows[ticket].parent);
+            self.start_grace(place);
+        }
+    }
+
+    fn start_grace(&mut self, place: Id) {
+        let lapses = self.now.monotonic.saturating_add(GRACE);
+        let row = &mut self.holds.rows[place];
+        row.lapses = row.lapses.min(lapses);
+        self.holds.next_lapse = self.holds.next_lapse.min(lapses);
+        self.due_at(lapses);
+    }
+
+    /// After [`Accounts::adopt`](crate::accounts::Accounts::adopt) has forgotten them.
+    pub(super) fn hold_again(&mut self) {
+        for row in self.holds.rows.iter().filter(|row| row.state == State::Open) {
+            (0..UNITS).for_each(|unit| self.accounts.hold(row.account, unit, row.held[unit]));
+        }
+    }
+}
