@@ -73,8 +73,10 @@ class Tree:
             if process.pid not in found:
                 found[process.pid] = process
                 waiting += table.followers[process.pid]
-        # Remembered, since a member may lose its parent before the next look.
-        self._known = self._known | {pid: process.started for pid, process in found.items()}
+        # Remembered, since a member may lose its parent before the next look. Another thread may
+        # have found one that is too young for this table.
+        young = {pid: started for pid, started in self._known.items() if started >= table.newest}
+        self._known = young | {pid: process.started for pid, process in found.items()}
         return {pid: process.name for pid, process in found.items()}
 
     def _marks(self, process: _Process) -> bool:
@@ -95,6 +97,7 @@ class _Table:
     def __init__(self) -> None:
         own = os.getpid()
         self.running = [each for each in _processes() if each.is_running and each.pid != own]
+        self.newest = max((each.started for each in self.running), default=0.0)
         self.followers: dict[int, list[_Process]] = defaultdict(list)
         for process in self.running:
             self.followers[process.parent].append(process)

@@ -123,6 +123,25 @@ def test_a_program_is_not_allowed_for_its_name_alone(gate, intercepted, tmp_path
 
 
 @posix
+@pytest.mark.parametrize(
+    "spawn",
+    [
+        lambda: subprocess.run(["python"], env={"PATH": os.getcwd()}),
+        lambda: subprocess.run(["python"], env={"PATH": ""}, cwd=os.getcwd()),
+        lambda: os.spawnvpe(os.P_WAIT, "python", ["python"], {"PATH": "."}),
+        lambda: os.spawnv(os.P_WAIT, "python", ["python"]),
+        lambda: os.posix_spawn("python", ["python"], {}),
+    ],
+)
+def test_a_bare_name_is_judged_as_what_it_finds(gate, intercepted, spawn, tmp_path, monkeypatch):
+    (tmp_path / "python").write_text("#!/bin/sh\n")
+    (tmp_path / "python").chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    with gate.admit("scout", "turn"), refused("ticket_out_of_scope"):
+        spawn()
+
+
+@posix
 def test_a_path_that_is_not_unicode_has_a_name(gate, intercepted, tmp_path):
     with gate.admit("scout", "turn"), refused("ticket_out_of_scope"):
         subprocess.run([bytes(tmp_path) + b"/\xff"])

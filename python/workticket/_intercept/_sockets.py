@@ -131,15 +131,13 @@ class _Egress:
         if self._exempt.isdisjoint(names):
             ticket = current()
             checkpoints = [Checkpoint(self._gate, "egress", name) for name in names]
-            next((each for each in checkpoints if each.passes(ticket)), checkpoints[0]).check(
-                ticket
-            )
+            passing = (each for each in checkpoints if each.passes(ticket))
+            next(passing, checkpoints[0]).check(ticket)
 
     def _remember(self, name: str, addresses: Iterable[Any]) -> None:
+        spellings = {_spelling(each) for each in addresses if isinstance(each, str)}
         with self._lock:
-            for address in {_spelling(each) for each in addresses if isinstance(each, str)} - {
-                name
-            }:
+            for address in spellings - {name}:
                 others = (other for other in self._names.get(address, ()) if other != name)
                 self._names[address] = (name, *others)[:_MOST_NAMES_EACH]
                 self._names.move_to_end(address)

@@ -87,12 +87,13 @@ def _popen(gate: Gate, original: _Original, /, *args: Any, **kwargs: Any) -> Non
     command = given["args"]
     if not isinstance(command, str | bytes | os.PathLike):
         command = given["args"] = list(command)
+    directory, search = given.get("cwd"), os.get_exec_path(given.get("env"))
     if given.get("executable") is not None:
-        program = _program(given["executable"], given.get("cwd"))
+        program = _program(given["executable"], search, directory)
     elif given.get("shell"):
         program = _SHELL
     else:
-        program = _program(_first_word(command), given.get("cwd"))
+        program = _program(_first_word(command), search, directory)
 
     with _launching(gate, program) as launch:
         must_resume = False
@@ -138,14 +139,15 @@ def _fork(gate: Gate, original: _Original) -> Any:
 def _posix_spawn(
     gate: Gate, original: _Original, path: Any, argv: Any, env: Any, /, **options: Any
 ) -> Any:
-    with _launching(gate, _program(path)) as launch:
+    with _launching(gate, _program(path, _search_of(original))) as launch:
         pid = original(path, argv, launch.marked(env), **options)
         launch.started(pid)
         return pid
 
 
 def _spawn(gate: Gate, original: _Original, mode: int, file: Any, *args: Any, **kwargs: Any) -> Any:
-    with _launching(gate, _program(file)) as launch:
+    search = _search_of(original, args[1] if len(args) > 1 else kwargs.get("env"))
+    with _launching(gate, _program(file, search)) as launch:
         if sys.platform == "win32":  # there it gives a handle, not an id
             return original(mode, file, *args, **kwargs)
         pid = original(os.P_NOWAIT, file, *args, **kwargs)
@@ -155,7 +157,8 @@ def _spawn(gate: Gate, original: _Original, mode: int, file: Any, *args: Any, **
 
 def _check_only(gate: Gate, original: _Original, /, *args: Any, **kwargs: Any) -> Any:
     path = args[0] if args else kwargs.get("path", kwargs.get("file", kwargs.get("filepath")))
-    with _launching(gate, _program(path)):
+    search = _search_of(original, args[2] if len(args) > 2 else kwargs.get("env"))
+    with _launching(gate, _program(path, search)):
         return original(*args, **kwargs)
 
 
@@ -168,16 +171,26 @@ def _first_word(command: Any) -> Any:
     return line.split('"')[1] if line.startswith('"') else (line.split() or [""])[0]
 
 
-def _program(path: Any, directory: Any = None) -> str:
+def _search_of(function: _Original, environment: Any = None) -> list[str]:
+    """Where a function of ``os`` looks for a bare name. Only those named with a ``p`` use PATH."""
+    return os.get_exec_path(environment) if function.__name__.endswith(("p", "pe")) else ["."]
+
+
+def _program(path: Any, search: list[str], directory: Any = None) -> str:
     """The bare name of a program on ``PATH`` or of this interpreter; of any other, its full path.
 
-    So a policy that allows ``git`` does not allow a ``./git`` that an agent wrote.
+    So a policy that allows ``git`` does not allow a ``./git`` that an agent wrote, whether that
+    is named by its path or found in the child's own ``search`` path.
     """
     if isinstance(path, int):
         return f"/dev/fd/{path}"
     folder, name = os.path.split(os.fsdecode(path))
+    base = os.fsdecode(directory or "")
+    if not folder and sys.platform != "win32":  # Windows never searches the child's PATH
+        places = (each for each in search if shutil.which(os.path.join(base, each or ".", name)))
+        folder = next((each or "." for each in places), "")
     if folder:
-        full = os.path.abspath(os.path.join(os.fsdecode(directory or ""), folder, name))
+        full = os.path.abspath(os.path.join(base, folder, name))
         if not any(_is_same(full, known) for known in (sys.executable, shutil.which(name))):
             return os.path.normcase(full)
     return name.lower().removesuffix(".exe") if sys.platform == "win32" else name
