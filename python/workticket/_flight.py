@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -98,6 +99,22 @@ class _Processes(Work):
 
     def end(self) -> None:
         self.tree.kill()
+
+
+class StopWitness(Work):
+    """Learns of any stop that reaches a ticket, live or ended, for as long as ``owner`` exists."""
+
+    def __init__(self, ticket: Ticket, owner: object) -> None:
+        super().__init__("call", "")
+        self.saw_stop = False
+        self._owner = weakref.ref(owner)
+        _track(ticket, self)
+
+    def end(self) -> None:
+        self.saw_stop = True
+
+    def is_over(self) -> bool:
+        return self.saw_stop or self._owner() is None
 
 
 class _Group:
@@ -193,7 +210,7 @@ def groups() -> list[_Group]:
 def end(reached: Sequence[_Group]) -> None:
     for group in reached:
         for work in group.work.copy():
-            if work.needs and group.lineage.enforces(*work.needs):
+            if group.lineage.enforces(*work.needs):
                 work.end()
 
 
@@ -206,7 +223,7 @@ def in_flight(reached: Sequence[_Group] | None) -> list[InFlight]:
                 trees.append((group, work))
             elif work.is_over():
                 work.finish()
-            else:
+            elif not isinstance(work, StopWitness):
                 found.append(InFlight(work.kind, work.name, group.key[1], group.principal))
     listed: set[int] = set()
     for (group, work), running in zip(trees, members([w.tree for _, w in trees]), strict=True):

@@ -63,7 +63,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if "HOLD-THE-LINE" in prompt:
             self.server.released.wait(60)
         reply = {"choices": [{"message": {"content": self.server.content}}]}
-        if "NO-USAGE" not in prompt:
+        if "NULL-USAGE" in prompt:
+            reply["usage"] = {"total_tokens": None, "prompt_tokens": None}
+        elif "NO-USAGE" not in prompt:
             reply["usage"] = {"total_tokens": TOKENS_A_CALL}
         self._send(500 if self.server.is_down else 200, json.dumps(reply))
 

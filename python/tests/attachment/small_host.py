@@ -165,8 +165,9 @@ class OpenAICompatibleClient:
             if old := self._cache.get(request.prompt):
                 return LLMResponse(old.content, old.tokens_used, cached=True)
             return LLMResponse("", error=str(error))
-        used = answer.get("usage", {}).get("total_tokens", 0)
-        self._cache[request.prompt] = LLMResponse(answer["choices"][0]["message"]["content"], used)
+        usage, content = answer.get("usage", {}), answer["choices"][0]["message"]["content"]
+        counts = usage.get("total_tokens", 0), usage.get("prompt_tokens", 0)
+        self._cache[request.prompt] = LLMResponse(content, *counts)
         return self._cache[request.prompt]
 
     async def close(self):

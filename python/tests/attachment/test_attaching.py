@@ -1,8 +1,12 @@
+import subprocess
 import sys
 import types
+import webbrowser
+from pathlib import Path
 
 import pytest
 
+import workticket as wt
 from workticket import probos
 from workticket.probos.__main__ import main
 
@@ -76,6 +80,29 @@ def test_the_launcher_hands_the_other_arguments_on(small, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", "--mode", "shadow", "serve", "--port", "1"])
     main()
     assert seen == [(["serve", "--port", "1"], True)]
+
+
+def test_the_server_may_open_a_browser_under_enforcement(small, monkeypatch):
+    def open_browser(url):
+        return subprocess.call([sys.executable, "-c", ""]) == 0
+
+    monkeypatch.setattr(webbrowser, "open", open_browser)
+    probos.attach(mode="enforce")
+    assert webbrowser.open("about:blank")
+
+
+def test_a_hard_exit_loses_none_of_the_record(tmp_path):
+    program = f"""
+import os, sys
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+from attachment import small_host, small_runtime
+from workticket import probos
+sys.modules.update(small_host.MODULES)
+ticket = probos.attach(mode="shadow", store=sys.argv[1]).admit("system:captain", "turn")
+os._exit(7)
+"""
+    assert subprocess.call([sys.executable, "-c", program, tmp_path]) == 7
+    assert {"admitted", "ended"} <= {each["event"] for each in wt.StoreReader(tmp_path).events()}
 
 
 async def test_a_gate_hook_runs_once_a_turn(host):

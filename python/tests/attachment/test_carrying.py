@@ -54,6 +54,21 @@ async def test_queued_work_keeps_its_senders_ticket(host, nats, is_stopped):
         assert seen[:-1] == [["helper", tickets[0].id, True]] * (1 if is_stopped else 2)
 
 
+@pytest.mark.parametrize(("mode", "hops"), [("enforce", 5), ("shadow", 400)])
+async def test_work_can_be_queued_on_after_its_first_sender_has_finished(small, mode, hops):
+    async def pass_on():
+        depths.append(len(small.gate.status()["tickets"]))
+        if len(depths) < hops:
+            await small.runtime.intent_bus.dispatch_async(small.intent("work", runner))
+
+    depths = []
+    async with small.boot(mode):
+        runner = await small.recruit("runner", pass_on)
+        await small.dm(runner)
+        await until(lambda: len(depths) == hops and not small.gate.status()["tickets"])
+        assert max(depths) < 10
+
+
 @both_ways
 async def test_ward_room_notices_are_admitted_as_probos_routes_them(host, nats):
     async with host.boot(nats=nats):
@@ -72,29 +87,6 @@ async def test_a_notice_that_rank_does_not_allow_is_denied(small):
     async with small.boot():
         await small.runtime.ward_room.create_thread("all", "captain", "", "", thread_mode="action")
         await until(lambda: small.events("denied", code="agency_insufficient"))
-
-
-@pytest.mark.parametrize("is_stopped", [False, True], ids=["working", "stopped"])
-async def test_a_task_that_outlives_its_turn_is_still_its_agents(host, is_stopped):
-    async def later():
-        await go_on.wait()
-        return await host.ask_model("An afterthought")
-
-    async def start():
-        tasks.append(asyncio.create_task(later()))
-
-    tasks, go_on = [], asyncio.Event()
-    async with host.boot():
-        await host.dm(await host.recruit("muser", start))
-        go_on.set()
-        if is_stopped:
-            host.gate.stop("muser")
-            with pytest.raises(wt.Refused):
-                await tasks[0]
-        else:
-            await tasks[0]
-            assert host.events("admitted", principal="muser", kind="agent_work")
-        assert host.server.was_asked("An afterthought") is not is_stopped
 
 
 async def test_a_ticket_of_the_hosts_own_bounds_the_turn(host):

@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import weakref
 
 import pytest
 
@@ -67,3 +69,12 @@ async def test_trust_outcomes_are_journalled_once_each(host):
         ("one", True),
         ("two", False),
     ]
+
+
+async def test_an_agent_that_has_left_is_not_kept_alive(small):
+    async with small.boot():
+        registry = small.runtime.registry
+        await registry.register(find("substrate.agent.BaseAgent")(agent_id="relief"))
+        left = weakref.ref(registry.pop("relief"))
+        gc.collect()
+        assert small.gate.resolve("relief") and left() is None

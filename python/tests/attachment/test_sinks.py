@@ -30,9 +30,10 @@ async def test_real_token_use_is_charged_and_cached_replies_are_not(host):
         ]
 
 
-async def test_a_reply_with_no_usage_is_charged_by_its_length(host):
+@pytest.mark.parametrize("prompt", ["NO-USAGE" * 50, "NULL-USAGE" * 40], ids=["none", "null"])
+async def test_a_reply_with_no_usage_is_charged_by_its_length(host, prompt):
     async def think():
-        await host.ask_model("NO-USAGE" * 50)
+        await host.ask_model(prompt)
         return wt.current().spent["tokens"]
 
     async with host.boot():

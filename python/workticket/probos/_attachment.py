@@ -18,7 +18,7 @@ from workticket.probos._seams import Seams
 from workticket.probos._ship import Ship
 from workticket.probos._sinks import Sinks
 from workticket.probos._trust import Trust
-from workticket.probos._wiring import Attached, Wiring
+from workticket.probos._wiring import Attached, Original, Wiring
 from workticket.probos._work import SYSTEM_ORIGINS
 
 if TYPE_CHECKING:
@@ -106,6 +106,7 @@ def _ship(gate: Gate, wiring: Wiring, crew: Crew, sinks: Sinks) -> Ship:
 
 def _apply(gate: Gate, wiring: Wiring) -> None:
     _require_complete(gate, wiring)
+    wiring.wrap("support", "os._exit", functools.partial(_exit, os.getpid()))
     wiring.apply()
     listing = wiring.listing()
     summary = f"attached {len(listing.seams)} seams and {len(listing.sinks)} sinks"
@@ -113,6 +114,15 @@ def _apply(gate: Gate, wiring: Wiring) -> None:
     _LOGGER.info("%s: %s", summary, ", ".join(sorted(listing.seams | listing.sinks)))
     for name, reason in wiring.missing.items():
         _LOGGER.warning("%s is not attached: %s", name, reason)
+
+
+def _exit(owner: int, original: Original, status: int) -> None:
+    """ProbOS always leaves by ``os._exit``, which to the store would be a crash."""
+    try:
+        if os.getpid() == owner:
+            detach()
+    finally:
+        original(status)
 
 
 def _require_complete(gate: Gate, wiring: Wiring) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import weakref
 from typing import Any
 
 from workticket._native import Gate
@@ -16,7 +17,8 @@ class Crew:
     def __init__(self, gate: Gate, wiring: Wiring) -> None:
         self._gate = gate
         self._has_account = _ACCOUNT in gate.status()["accounts"]
-        self._agents: dict[str, Any] = {}
+        # A pool that scales gives each new agent a new id, and drops the old ones.
+        self._agents: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self._enrolled: dict[str, dict[str, Any]] = {}
         self.runtime: Any = None
         self._rank = wiring.find("probos.crew_profile.Rank")

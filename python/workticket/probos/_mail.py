@@ -10,10 +10,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from workticket._errors import Refused
+from workticket._errors import Denied, Refused
 from workticket._native import Gate, Ticket, current
+from workticket.probos._allowance import Allowance
 from workticket.probos._wiring import Original, Wiring, Wrappers
-from workticket.probos._work import WORK, delegator, own_work
+from workticket.probos._work import WORK, delegator, own_work, resumed
 
 if TYPE_CHECKING:
     from workticket._native import _Origin
@@ -32,6 +33,8 @@ class Envelope:
     origin: _Origin
     same_department: bool = False
     parent: Ticket | None = None
+    sender: Allowance | None = None
+    """Where ``parent`` comes from, unless it is a ticket of the host's own."""
     refusal: Refused | None = None
     """Why the sender's ticket did not arrive."""
     let_go: Callable[[], object] = lambda: None
@@ -40,12 +43,17 @@ class Envelope:
 
 def from_here(target: object) -> Envelope:
     """The envelope of what the running code sends. It keeps the sender's ticket open."""
-    work, parent = own_work(), delegator()
-    origin: _Origin = "agent" if parent else work.origin if work else "system"
-    envelope = Envelope(origin, target in SAME_DEPARTMENT.get(), parent)
-    if work and parent:
-        envelope.let_go = work.keep()
-    return envelope
+    same_department = target in SAME_DEPARTMENT.get()
+    try:
+        with resumed():
+            work, parent = own_work(), delegator()
+            origin: _Origin = "agent" if parent else work.origin if work else "system"
+            envelope = Envelope(origin, same_department, parent)
+            if work and work.allowance and parent:
+                envelope.sender, envelope.let_go = work.allowance, work.allowance.keep()
+            return envelope
+    except Denied:
+        return Envelope("agent", same_department, current())  # ended, so it gets no child
 
 
 class Mail:
@@ -54,7 +62,7 @@ class Mail:
         self._intent_class = wiring.find("probos.types.IntentMessage") or ()
         # By id(), since an intent cannot be hashed, and its attributes are shown to the agent.
         self._waiting: dict[int, Envelope] = {}
-        self._in_transit: dict[str, Callable[[], object]] = {}  # by seal
+        self._in_transit: dict[str, Envelope] = {}  # by seal
         wrappers: Wrappers = {
             "probos.cognitive.queue.AgentCognitiveQueue.enqueue": self._enqueue,
             "probos.mesh.intent.IntentBus._serialize_intent": self._serialize,
@@ -96,7 +104,7 @@ class Mail:
                 envelope.let_go()
             else:
                 self._arrived(seal)
-                self._in_transit[seal] = envelope.let_go
+                self._in_transit[seal] = envelope
                 with contextlib.suppress(RuntimeError):  # with no loop, nothing is sent
                     asyncio.get_running_loop().call_later(_LONGEST_IN_TRANSIT, self._arrived, seal)
         return {**data, _FIELD: wire}
@@ -108,6 +116,8 @@ class Mail:
             if code := wire.get("refused"):
                 envelope.refusal = Refused(code)
             elif seal := wire.get("parent"):
+                if sent := self._in_transit.get(seal):
+                    envelope.sender = sent.sender
                 envelope.let_go = lambda: self._arrived(seal)
                 try:
                     envelope.parent = self._gate.unseal(seal, audience=_audience(intent))
@@ -117,8 +127,8 @@ class Mail:
         return intent
 
     def _arrived(self, seal: str) -> None:
-        if let_go := self._in_transit.pop(seal, None):
-            let_go()
+        if sent := self._in_transit.pop(seal, None):
+            sent.let_go()
 
 
 def _audience(intent: Any) -> str:

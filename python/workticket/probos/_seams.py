@@ -9,6 +9,7 @@ from typing import Any
 
 from workticket._errors import Refused
 from workticket._native import Gate, Ticket, current
+from workticket.probos._allowance import Allowance
 from workticket.probos._crew import Crew
 from workticket.probos._hooks import INTENT
 from workticket.probos._mail import Envelope, Mail, from_here
@@ -77,7 +78,8 @@ class Seams:
                     )
                 if isinstance(ticket, Ticket):
                     turn = Turn(agent_id, "agent", intent=intent)
-                    result = await take_turn(self._gate, turn, ticket, body)
+                    allowance = Allowance(self._gate, ticket, envelope.sender or envelope.parent)
+                    result = await take_turn(self._gate, turn, allowance, body)
                 else:
                     result = Refused(ticket.code)
         finally:

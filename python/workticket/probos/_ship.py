@@ -60,6 +60,7 @@ class Ship:
             "probos.credential_store.CredentialStore._resolve": _called_in(ship),
             "probos.__main__._ensure_ollama": _awaited_in(ship),
             "probos.__main__._cmd_reset": _called_in(ship),
+            "webbrowser.open": _called_in(functools.partial(ticketed, gate, otherwise=SHIP)),
             "probos.experience.shell.ProbOSShell.execute_command": _awaited_in(captain),
             "probos.channels.base.ChannelAdapter.handle_message": _awaited_in(captain),
             "probos.api.create_app": _create_app,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
@@ -19,6 +20,7 @@ from workticket.probos._work import (
     agent_work,
     delegator,
     own_work,
+    resumed,
     setting,
     system_work,
     ticketed,
@@ -161,15 +163,20 @@ class Sinks:
             self._gate.check("post", "reply")
             return await original(room, thread_id, author_id, *args, **kwargs)
 
-    def _as_author(self, author: str) -> AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def _as_author(self, author: str) -> Iterator[None]:
         """What is done in an agent's name needs that agent's ticket, whoever asks for it."""
+        with resumed(), self._admission_of(author):
+            yield
+
+    def _admission_of(self, author: str) -> AbstractContextManager[None]:
         work, parent = own_work(), delegator()
         doer = parent.principal if parent else work.principal if work else None
         if author in _SYSTEM_AUTHORS and parent is None and doer in (None, *SYSTEM_ORIGINS):
             return system_work(self._gate, _SYSTEM_AUTHORS[author])
         agent = _agent_named(self._gate, author)
         if agent and agent != doer:
-            return agent_work(self._gate, agent, parent=parent)
+            return agent_work(self._gate, agent)
         return ticketed(self._gate)
 
     async def _store(
@@ -202,10 +209,16 @@ def _tokens_in(*texts: str | None) -> int:
     return sum(len(text or "") for text in texts) // _CHARACTERS_A_TOKEN
 
 
+def _count(reported: object) -> int:
+    """ProbOS passes on whatever the server sent, a null too."""
+    return reported if isinstance(reported, int) and reported > 0 else 0
+
+
 def _tokens_spent(asked: int, reply: Any) -> int:
     if reply.cached:  # it repeats the count of the call that it was cached from
         return 0
-    reported: int = reply.tokens_used or reply.prompt_tokens + reply.completion_tokens
+    parts = _count(reply.prompt_tokens) + _count(reply.completion_tokens)
+    reported = _count(reply.tokens_used) or parts
     if reported or reply.error:
         return reported
     return asked + _tokens_in(reply.content)  # a server that reports no usage is not free

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from workticket._errors import Refused
-from workticket._native import Gate, Lineage, Ticket, context_variable, current
+from workticket._native import Gate, Ticket, context_variable, current
+from workticket.probos._allowance import Allowance
 
 if TYPE_CHECKING:
     from workticket._native import _Origin
@@ -29,29 +30,10 @@ class Work:
     """Who is admitted for an effect that comes with no ticket, or after the work has finished."""
     origin: _Origin
     ticket: Ticket | None = None
-    lineage: Lineage | None = None
+    allowance: Allowance | None = None
     is_running: bool = False
     excused: set[str] = field(default_factory=set)
     """The agents that the gate refused while this work waited for them."""
-    _keepers: set[object] = field(default_factory=set)
-
-    def keep(self) -> Callable[[], None]:
-        """Keep the ticket open until the function returned has been called."""
-        self._keepers.add(keeper := object())
-
-        def let_go() -> None:
-            self._keepers.discard(keeper)
-            if self.ticket and not self._keepers:
-                self.ticket.close()
-
-        return let_go
-
-    @property
-    def is_ticket_binding(self) -> bool:
-        """Whether its ticket answers for this context, so that no new one may be asked for."""
-        if self.ticket is None or self.lineage is None:
-            return False
-        return self.is_running or self.ticket.ended == "ticket_revoked" or self.lineage.stopped
 
 
 @dataclass(eq=False)
@@ -88,9 +70,7 @@ def running_turn() -> Turn | None:
 def delegator() -> Ticket | None:
     """The parent for work handed to an agent. What the ship hands out is the agent's own."""
     work = own_work()
-    if work and (work.principal in SYSTEM_ORIGINS or not work.is_ticket_binding):
-        return None
-    return current()
+    return None if work and work.principal in SYSTEM_ORIGINS else current()
 
 
 @contextmanager
@@ -111,9 +91,10 @@ def on_behalf_of(principal: str) -> Iterator[None]:
 
 
 @contextmanager
-def running(work: Work, ticket: Ticket) -> Iterator[None]:
-    work.ticket, work.lineage, work.is_running = ticket, Lineage(ticket), True
-    let_go = work.keep()
+def running(work: Work, allowance: Allowance) -> Iterator[None]:
+    let_go = allowance.keep()
+    work.allowance, work.is_running = allowance, True
+    work.ticket = ticket = allowance.ticket
     try:
         with setting(WORK, work), ticket.use():
             yield
@@ -130,13 +111,32 @@ def system_work(
         principal, kind, parent=None, origin=SYSTEM_ORIGINS[principal], observed="admit"
     )
     heir = afterwards or principal
-    return running(Work(heir, SYSTEM_ORIGINS[heir]), ticket)
+    return running(Work(heir, SYSTEM_ORIGINS[heir]), Allowance(gate, ticket, can_reopen=False))
 
 
-def agent_work(gate: Gate, agent: str, **request: Any) -> AbstractContextManager[None]:
+def agent_work(gate: Gate, agent: str) -> AbstractContextManager[None]:
     """Admit one effect of an agent's that comes outside its turns."""
-    ticket = gate.admit(agent, "agent_work", observed="admit", **request)
-    return running(Work(agent, "agent"), ticket)
+    work, parent = own_work(), delegator()
+    ticket = gate.admit(agent, "agent_work", parent=parent, observed="admit")
+    sender = work.allowance if work and parent else parent
+    return running(Work(agent, "agent"), Allowance(gate, ticket, sender))
+
+
+@contextmanager
+def resumed() -> Iterator[None]:
+    """Keep the current work's ticket open. An agent's finished work is admitted again."""
+    work = own_work()
+    if work and work.allowance and work.is_running:
+        let_go = work.allowance.keep()
+        try:
+            yield
+        finally:
+            let_go()
+    elif work and work.allowance and work.principal not in SYSTEM_ORIGINS:
+        with running(Work(work.principal, "agent"), work.allowance):
+            yield
+    else:
+        yield
 
 
 def ticketed(gate: Gate, *, otherwise: str | None = None) -> AbstractContextManager[None]:
@@ -145,16 +145,13 @@ def ticketed(gate: Gate, *, otherwise: str | None = None) -> AbstractContextMana
     In a context that works for nobody that is ``otherwise``'s, and failing that none.
     """
     work = own_work()
-    if work is None:
-        principal = otherwise if current() is None else None
-    else:
-        principal = None if work.is_ticket_binding else work.principal
-    if principal is None:
-        return nullcontext()
-    if principal in SYSTEM_ORIGINS:
-        return system_work(gate, principal)
-    scope = work.ticket.scope if work and work.ticket else None
-    return agent_work(gate, principal, parent=None, scope=scope)
+    if work is None and otherwise and current() is None:
+        is_system = otherwise in SYSTEM_ORIGINS
+        return system_work(gate, otherwise) if is_system else agent_work(gate, otherwise)
+    if work and work.principal in SYSTEM_ORIGINS and not work.is_running:
+        was_revoked = work.ticket and work.ticket.ended == "ticket_revoked"
+        return nullcontext() if was_revoked else system_work(gate, work.principal)
+    return resumed()
 
 
 @contextmanager
@@ -176,19 +173,19 @@ def unwinding() -> Iterator[None]:
 
 
 async def take_turn(
-    gate: Gate, turn: Turn, ticket: Ticket, body: Callable[[], Coroutine[Any, Any, Any]]
+    gate: Gate, turn: Turn, allowance: Allowance, body: Callable[[], Coroutine[Any, Any, Any]]
 ) -> Any:
     """Run an admitted turn. If the gate cuts it short, the result is that ``Refused``."""
     caller = asyncio.current_task()
     cancellations = caller.cancelling() if caller else 0
-    with running(turn, ticket):
+    with running(turn, allowance):
         try:
             if gate.mode == "shadow":
                 result = await body()
             else:
                 # A task of its own, since the caller may be a queue or a loop that serves others.
                 turn.task = asyncio.create_task(body(), name=f"turn of {turn.principal}")
-                result = await ticket.adopt(turn.task)
+                result = await allowance.ticket.adopt(turn.task)
         except asyncio.CancelledError:
             if (caller and caller.cancelling() > cancellations) or not turn.cut_short_by(gate):
                 raise
