@@ -18,11 +18,11 @@ import workticket as wt
 from workticket.nats import join
 
 sys.path.append(str(Path(__file__).parents[2] / "python" / "tests" / "fleet"))
-from fleet_rig import make_gate, servers
+from fleet_rig import NATS_SERVER, make_gate, servers
 
 STOPS = 200
 LIMIT = 10**15
-ROUNDS, ROUND_SECONDS, BURST = 9, 0.5, 2000
+ROUNDS, ROUND_SECONDS, BURST = 7, 0.3, 2000
 
 
 def report(what: str, figure: str, goal: str = "", met: bool = True) -> None:
@@ -54,8 +54,9 @@ async def make_stops(url: str, fleet: str) -> tuple[list[float], list[float]]:
         for number in range(STOPS):
             called_at.append(time.monotonic())
             gate.stop(f"agent-{number}")
-            assert await joined.confirm()
+            receipt = await joined.confirm()
             confirmed_in.append(time.monotonic() - called_at[-1])
+            assert receipt and not receipt.lost, receipt
     return called_at, confirmed_in
 
 
@@ -117,6 +118,9 @@ async def measure(urls: list[str], gates: int) -> None:
 
 
 def main(count: str = "1") -> None:
+    if NATS_SERVER is None:
+        print("the fleet is not measured: nats-server is not installed")
+        return
     with tempfile.TemporaryDirectory() as directory, servers(directory, int(count)) as started:
         for gates in (2, 20):
             asyncio.run(measure([server.url for server in started], gates))

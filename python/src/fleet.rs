@@ -14,10 +14,12 @@ use crate::errors::OrRaise;
 use crate::gate::Gate;
 use crate::store::{key as operator_key, words};
 
-/// Each method is the host layer's of the same name.
+/// The host layer's member, whose methods are documented there.
 #[pyclass(frozen, module = "workticket._native")]
 pub(crate) struct Member {
     inner: Mutex<Option<fleet::Member>>,
+    /// Apart, because the gate's callbacks run while `inner` is locked, and may ask if it is lost.
+    gate: Mutex<Option<workticket_host::Gate>>,
     #[pyo3(get)]
     id: String,
     #[pyo3(get)]
@@ -57,6 +59,7 @@ impl Member {
             gate_id: member.gate_id().into(),
             beat: member.beat().as_secs_f64(),
             inner: Mutex::new(Some(member)),
+            gate: Mutex::new(Some(gate.inner.clone())),
         })
     }
 
@@ -73,7 +76,8 @@ impl Member {
     }
 
     fn is_lost(&self, py: Python) -> PyResult<bool> {
-        self.with(py, |member| member.is_lost())
+        let gate = self.gate.lock().ok().and_then(|gate| gate.clone());
+        py.detach(|| gate.map_or(Ok(true), |gate| gate.has_lost_fleet())).or_raise(py)
     }
 
     fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -123,7 +127,10 @@ impl Member {
 
     /// Drops it now, so that its gate can join again.
     fn close(&self, py: Python) {
-        py.detach(|| drop(self.inner.lock().map(|mut member| member.take())));
+        py.detach(|| {
+            drop(self.inner.lock().map(|mut member| member.take()));
+            drop(self.gate.lock().map(|mut gate| gate.take()));
+        });
     }
 }
 

@@ -41,7 +41,7 @@ const BEATS_IN_TIMEOUT: u32 = 10;
 /// The terms on which a gate joins.
 #[derive(Clone, Debug)]
 pub struct JoinOptions {
-    /// How long it works without hearing from the fleet: from 0.1 seconds to a day.
+    /// How long it works without hearing from the fleet: from 0.1 seconds to an hour.
     pub timeout: Duration,
     /// The fraction of a limit that it leases ahead of need, while the fleet has room to spare.
     pub slice: f64,
@@ -127,8 +127,8 @@ impl Gate {
     /// one timeout in which to make contact.
     pub fn join(&self, options: JoinOptions) -> Result<Member, Error> {
         let JoinOptions { timeout, slice, operator_key } = options;
-        if !(0.1..=86_400.0).contains(&timeout.as_secs_f64()) {
-            return Err(Error::invalid("timeout must be from 0.1 to 86400 seconds"));
+        if !(0.1..=3600.0).contains(&timeout.as_secs_f64()) {
+            return Err(Error::invalid("timeout must be from 0.1 to 3600 seconds"));
         }
         if !(slice > 0.0 && slice <= 0.5) {
             return Err(Error::invalid("slice must be a fraction above 0, and at most 0.5"));
@@ -158,6 +158,11 @@ impl Gate {
         let member = Member { gate: self.clone(), terms, key, accounts, has_read_log: false };
         // The fleet must not learn of an id that a crash could make the gate forget.
         self.flush().map(|()| member)
+    }
+
+    /// Whether it gives `fleet_lost`.
+    pub fn has_lost_fleet(&self) -> Result<bool, Error> {
+        self.read(|state| state.core.has_lost_fleet())
     }
 }
 
@@ -197,11 +202,6 @@ impl Member {
             }
             Ok(())
         })
-    }
-
-    /// Whether the gate gives `fleet_lost`.
-    pub fn is_lost(&self) -> Result<bool, Error> {
-        self.gate.read(|state| state.core.has_lost_fleet())
     }
 
     /// What to tell the fleet of the gate.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -146,7 +147,9 @@ class Worker:
         async def call(*arguments):
             self._process.stdin.write(json.dumps([name, *arguments]).encode() + b"\n")
             async with asyncio.timeout(2 * PATIENCE):
-                return json.loads(await self._process.stdout.readline())
+                answer = await self._process.stdout.readline()
+            assert answer, f"the gate's process died in {name}; see its standard error"
+            return json.loads(answer)
 
         return call
 
@@ -188,10 +191,17 @@ class Inside:
 
 
 async def work(*, node, urls, directory, limit, timeout):
-    from workticket.nats import join
+    from workticket.nats import FleetError, join
 
     gate = make_gate(limit, store=Path(directory, node), operator_key=KEY)
-    async with join(gate, urls, node=node, timeout=timeout) as fleet:
+    async with contextlib.AsyncExitStack() as stack:
+        joining = functools.partial(join, gate, urls, node=node, timeout=timeout)
+        try:
+            fleet = await stack.enter_async_context(joining())
+        except FleetError as error:
+            # On a busy machine, a server that has just started can outwait so short a timeout.
+            print(f"{node} tries again: {error}", file=sys.stderr)
+            fleet = await stack.enter_async_context(joining())
         inside = Inside(gate, fleet, Path(directory, f"{node}.receipts"))
         while line := await asyncio.to_thread(sys.stdin.readline):
             name, *arguments = json.loads(line)

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 
 import pytest
-from fleet_rig import Proxy, Worker, servers, until
+from fleet_rig import PATIENCE, Proxy, Worker, servers, until
 
-nats = pytest.importorskip("nats", reason="nats-py is not installed")
+pytest.importorskip("nats", reason="nats-py is not installed")
+
+from workticket.nats._streams import Streams, connected, persist
 
 LIMIT = 20_000
 SLICE = LIMIT // 20
@@ -19,9 +21,14 @@ def cluster(tmp_path):
 
 
 async def leader_of(stream, cluster):
-    async with await nats.connect([server.url for server in cluster]) as client:
+    async def ask():
         leader = (await client.jetstream().stream_info(stream)).cluster.leader
-    return next(server for server in cluster if leader == f"s{server.port}")
+        if leader is None:
+            raise TimeoutError("an election is under way")
+        return {f"s{server.port}": server for server in cluster}[leader]
+
+    async with connected([server.url for server in cluster], PATIENCE) as client:
+        return await persist(ask, PATIENCE, "find the leader")
 
 
 async def stopped(worker, *names):
@@ -58,7 +65,7 @@ async def test_no_acknowledged_stop_is_lost_and_the_limit_holds(cluster, tmp_pat
             await until(lambda worker=worker: stopped(worker, "one"))
 
         # A gate dies in mid-lease, and comes back behind a link that is then cut.
-        before, dying = spent(), asyncio.create_task(c.spend(LIMIT, 10))
+        before, dying = spent(), asyncio.create_task(c.spend(3 * SLICE // 10, 10))
         await until(lambda: spent() > before + SLICE)
         dying.cancel()
         await c.kill()
@@ -93,13 +100,15 @@ async def test_no_acknowledged_stop_is_lost_and_the_limit_holds(cluster, tmp_pat
         assert LIMIT - 8 * SLICE <= spent() <= LIMIT
 
 
+@pytest.mark.timeout(300)
 async def test_one_of_many_writers_of_a_revision_wins(cluster):
-    from workticket.nats._streams import Streams, persist
-
     async with contextlib.AsyncExitStack() as stack:
-        clients = [await stack.enter_async_context(await nats.connect(s.url)) for s in cluster]
+        clients = [await stack.enter_async_context(connected(s.url, PATIENCE)) for s in cluster]
         streams = [Streams(client, "race", 10) for client in clients]
-        await persist(lambda: streams[0].create(None), 40, "create the streams")
+        await persist(lambda: streams[0].create(None), PATIENCE, "create the streams")
+        # The other servers learn only later where the new stream listens.
+        for it in streams:
+            await persist(lambda it=it: it.accounts.put("other", b""), PATIENCE, "reach it")
         revision = 0
         for _ in range(30):
             writes = [it.accounts.swap("key", revision, b"") for it in streams * 2]

@@ -38,6 +38,54 @@ async def test_a_stop_reaches_every_node_and_the_caller_learns_which(joined):
             assert late.status()["stops"][0]["reason"] == "looping"
 
 
+@pytest.mark.parametrize("text", ["a b", "a.b", "*", ">", "did:key:z6Mk", "Zoë\r\nPUB x 0"])
+async def test_any_text_can_be_a_name_or_a_reason(joined, text):
+    a, b = make_gate(), make_gate()
+    async with joined(a, text) as fleet, joined(b, "b"):
+        a.stop(text, reason=text)
+        assert set((await fleet.confirm(PATIENCE)).applied) == {text, "b"}
+        assert [(it["name"], it["reason"]) for it in b.status()["stops"]] == [(text, text)]
+        a.lift(text)
+        await fleet.confirm(PATIENCE)
+        assert not b.status()["stops"]
+
+
+async def test_stops_spread_together_while_none_can_be_stored(joined, server, name):
+    a, b = make_gate(), make_gate()
+    async with joined(a, "a") as fleet, joined(b, "b"), await nats.connect(server.url) as client:
+        js = client.jetstream()
+        config = (await js.stream_info(f"KV_{name}-stops")).config
+        await js.update_stream(config.evolve(subjects=[f"{name}.elsewhere"]))
+        a.stop("scout")
+        a.stop("medic")
+        await until(lambda: denial(b) == denial(b, "medic") == "agent_stopped")
+        await js.update_stream(config)
+        assert await fleet.confirm(PATIENCE)
+
+
+async def test_a_callback_may_ask_whether_the_fleet_is_lost(joined):
+    a, b, answers = make_gate(), make_gate(), []
+    async with joined(a, "a") as fleet:
+        a.on_near_limit(lambda _: answers.append(fleet.lost), at=0.5)
+        async with joined(b, "b"):
+            (await b.admit("spender", "turn").hold_when_free("model", {"tokens": 600})).settle({})
+        await until(lambda: answers)
+    assert answers == [False] and fleet.lost
+
+
+async def test_a_fast_clock_takes_no_working_node_for_lost(joined, server, name, monkeypatch):
+    from workticket.nats._operator import Operator
+
+    async with Proxy(server) as proxy, joined(make_gate(), "a", proxy.url, timeout=600):
+        proxy.cut()
+        with monkeypatch.context() as patch:
+            real = time.time
+            patch.setattr(time, "time", lambda: real() + 3600)
+            reply = await asyncio.to_thread(Operator(server.url, name, 2).stop, "scout", "")
+        proxy.mend()
+    assert (reply["pending"], reply["lost"]) == (("a",), ())
+
+
 async def test_only_a_signed_lift_crosses(joined):
     a, b, keyless = make_gate(), make_gate(), make_gate()
     async with joined(a, "a") as fleet, joined(b, "b"):
@@ -212,6 +260,7 @@ async def test_the_record_is_published_once_across_a_restart(joined, server, nam
         ({"fleet": "a.b"}, "a fleet's name"),
         ({"timeout": 0}, "timeout must be"),
         ({"timeout": float("nan")}, "timeout must be"),
+        ({"timeout": 3601}, "timeout must be"),
         ({"slice": 2}, "slice must be"),
         ({"operator_key": b"short"}, "at least 16 bytes"),
     ],

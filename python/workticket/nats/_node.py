@@ -1,4 +1,4 @@
-"""A gate's membership of a fleet: four tasks that carry bytes for it."""
+"""A gate's membership of a fleet: up to four tasks that carry bytes for it."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from workticket.nats._leases import Leases
 from workticket.nats._record import Publisher
 from workticket.nats._roll import Receipt, await_applied
 from workticket.nats._streams import (
+    MOST_AT_ONCE,
     RETRY_PAUSE,
     TRANSIENT,
     FleetError,
@@ -28,6 +29,7 @@ from workticket.nats._streams import (
     describe,
     persist,
     require_fleet_name,
+    together,
 )
 
 _LOGGER = logging.getLogger("workticket.nats")
@@ -142,7 +144,7 @@ class Fleet:
                 self._unsubscribe.append(
                     (await streams.client.subscribe(subject, cb=hear)).unsubscribe
                 )
-        # Listed before it reads the log, so that whoever waits on a stop waits for this node too.
+        # This lists it before it reads the log, so that whoever waits on a stop waits for it too.
         await self._check_clock()
         await self._read_log(is_all=True)
         await self._leases.start()
@@ -229,11 +231,22 @@ class Fleet:
         self._has_leasing.set()
 
     async def _send(self, *, everything: bool = False) -> float:
+        """No stop waits for another to be stored. A lift must follow the stops that it undoes."""
         async with self._sending:
-            for order, text in self._member.unlogged(everything):
-                self._logged_through = await self._streams.stops.put(order, text.encode())
-                self._member.logged(order)
+            lines = self._member.unlogged(everything)
+            # Only a lift has a second line, its signature.
+            stops = [(order, text) for order, text in lines if "\n" not in text]
+            for start in range(0, len(stops), MOST_AT_ONCE):
+                await together([self._log(*stop) for stop in stops[start : start + MOST_AT_ONCE]])
+            for order, text in lines:
+                if "\n" in text:
+                    await self._log(order, text)
         return self._member.beat
+
+    async def _log(self, order: str, text: str) -> None:
+        seq = await self._streams.stops.put(order, text.encode())
+        self._logged_through = max(self._logged_through, seq)
+        self._member.logged(order)
 
     async def _beat(self) -> float:
         started = self._member.time()
@@ -246,7 +259,7 @@ class Fleet:
         is_waiting = self._member.unlogged(True)
         return min(RETRY_PAUSE, self._member.beat) if is_waiting else self._member.beat
 
-    async def _report(self) -> None:
+    async def _report(self) -> int:
         report = {
             **self._member.report(),
             "node": self._node,
@@ -254,7 +267,7 @@ class Fleet:
             "timeout": self._timeout,
             "applied": self._applied,
         }
-        await self._streams.nodes.put(self._member.id, json.dumps(report).encode())
+        return await self._streams.nodes.put(self._member.id, json.dumps(report).encode())
 
     async def _read_log(self, *, is_all: bool = False) -> None:
         log, last = self._streams.stops, self._last_line
@@ -281,9 +294,10 @@ class Fleet:
         if self._clock_offset is not None and abs(offset - self._clock_offset) < 1:
             return
         before = time.time()
-        await self._report()
-        if (stored := await self._streams.nodes.last(self._member.id)) is None:
-            raise TimeoutError
+        seq = await self._report()
+        stored = await self._streams.nodes.last(self._member.id)
+        if stored is None or stored.seq < seq:
+            raise TimeoutError("a new leader has yet to catch up")
         skew = max(before - stored.stored_at, stored.stored_at - time.time())
         if skew > _MOST_SKEW:
             raise FleetError(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -23,12 +24,14 @@ _T = TypeVar("_T")
 
 TRANSIENT = (NatsError, OSError)  # TimeoutError is an OSError
 RETRY_PAUSE = 0.1
+MOST_AT_ONCE = 128
 
 _NO_MESSAGE, _NO_STREAM, _NOT_CLUSTERED = 10037, 10059, 10074
-_WRONG_REVISION = (10071, 10164)
-_HOUR = 3600
+# The revision is wrong, or from 2.11 on, another write of it is under way.
+_LOST_SWAP = (10071, 10158, 10163, 10164)
+# No less than the longest timeout, so a node stays listed for as long as it may be working.
+_HEARTBEAT_AGE = 3600
 _EVERY_REVISION = 2**31 - 1
-_MOST_AT_ONCE = 128
 _BUCKET: dict[str, Any] = {"max_msgs_per_subject": 1, "discard": api.DiscardPolicy.NEW}
 _FOR_GOOD: dict[str, Any] = {**_BUCKET, "deny_delete": True, "deny_purge": True}
 
@@ -42,7 +45,10 @@ class Message:
     key: str
     seq: int
     data: bytes
+    #: By the server's clock.
     stored_at: float = field(compare=False)
+    #: By this process's monotonic clock.
+    read_at: float = field(compare=False, default_factory=time.monotonic)
 
 
 class Stream:
@@ -66,7 +72,7 @@ class Stream:
         try:
             ack = await self._js.publish(self._prefix + key, data, headers=headers)
         except APIError as error:
-            if error.err_code in _WRONG_REVISION:
+            if error.err_code in _LOST_SWAP:
                 return None
             raise
         return None if ack.duplicate else ack.seq
@@ -89,7 +95,7 @@ class Stream:
         is_all = False
         while not is_all:
             start = messages[-1].seq if messages else seq
-            more, is_all = await self.some_after(start, min(len(messages) + 1, _MOST_AT_ONCE))
+            more, is_all = await self.some_after(start, min(len(messages) + 1, MOST_AT_ONCE))
             messages += more
         return messages
 
@@ -152,7 +158,7 @@ class Streams:
         # With all history kept, writing over a stop or deleting its key hides nothing.
         self.stops = bucket("stops", **{**_FOR_GOOD, "max_msgs_per_subject": _EVERY_REVISION})
         self.accounts = bucket("accounts", **_FOR_GOOD)
-        self.nodes = bucket("nodes", **_BUCKET, max_age=_HOUR)
+        self.nodes = bucket("nodes", **_BUCKET, max_age=_HEARTBEAT_AGE)
         self.record = Stream(js, f"{fleet}-record", f"{fleet}.record.", max_bytes=1 << 30)
         # Not stored: it only tells nodes to read the accounts sooner.
         self.nudges = f"{fleet}.nudge"
