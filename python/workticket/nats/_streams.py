@@ -27,7 +27,7 @@ RETRY_PAUSE = 0.1
 MOST_AT_ONCE = 128
 
 _NO_MESSAGE, _NO_STREAM, _NOT_CLUSTERED = 10037, 10059, 10074
-# The revision is wrong, or from 2.11 on, another write of it is under way.
+# The revision is wrong, or, as newer servers say, another write of it is under way.
 _LOST_SWAP = (10071, 10158, 10163, 10164)
 # No less than the longest timeout, so a node stays listed for as long as it may be working.
 _HEARTBEAT_AGE = 3600
