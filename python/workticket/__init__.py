@@ -1,5 +1,7 @@
 """One admission decision and a revocable ticket for each unit of AI-agent work."""
 
+import sys
+
 from workticket._errors import Denied, PolicyError, Refused, StoreError
 from workticket._native import (
     Balance,
@@ -14,6 +16,11 @@ from workticket._native import (
     Ticket,
     current,
 )
+
+if getattr(sys.flags, "thread_inherit_context", False):
+    from workticket import _threads
+
+    _threads.start_with_no_ticket()
 
 TYPE_CHECKING = False  # spares the import of typing
 if TYPE_CHECKING:

@@ -115,3 +115,11 @@ def test_a_request_is_read_whole_while_another_thread_changes_its_list_and_dict(
 
     seen, _ = together(decide, change)
     assert seen <= {frozenset({"think"}), frozenset({"think", "read", "talk"})}
+
+
+def test_a_plain_pool_lends_no_job_the_ticket_that_started_its_worker(real_gate):
+    with ThreadPoolExecutor(1) as pool, real_gate.admit("kim", "turn") as first:
+        assert pool.submit(wt.current).result() is None and wt.current() is first
+        with real_gate.admit("tom", "turn", parent=None) as second:
+            assert pool.submit(wt.current).result() is None
+            assert pool.submit(second.bind(wt.current)).result() is second
