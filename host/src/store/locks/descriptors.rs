@@ -141,9 +141,9 @@ unsafe extern "C" fn close(descriptor: c_int) -> c_int {
 unsafe extern "C" fn fcntl(
     descriptor: c_int,
     command: c_int,
-    #[cfg(all(target_os = "macos", target_arch = "aarch64"))] _x2_x3: [usize; 2],
-    #[cfg(all(target_os = "macos", target_arch = "aarch64"))] _x4_x5: [usize; 2],
-    #[cfg(all(target_os = "macos", target_arch = "aarch64"))] _x6_x7: [usize; 2],
+    #[cfg(all(target_os = "macos", target_arch = "aarch64"))] _x2_x3: u128,
+    #[cfg(all(target_os = "macos", target_arch = "aarch64"))] _x4_x5: u128,
+    #[cfg(all(target_os = "macos", target_arch = "aarch64"))] _x6_x7: u128,
     argument: *mut c_void,
 ) -> c_int {
     let own = match command {
