@@ -6,13 +6,16 @@ use workticket_context::{Code, Profile};
 use crate::fixture::{Fixture, codes, data, pointers};
 
 #[test]
-#[cfg_attr(windows, ignore = "three drifts make symlinks, which needs a privilege")]
 fn all_38_drifts_get_the_verdicts_and_findings_that_aoi_gives() {
     let table = fs::read_to_string(data("context-findings.csv")).unwrap();
     let rows = Vec::from_iter(table.lines().skip(1));
     assert_eq!(rows.len(), 38);
     for row in rows {
         let drift = row.split(',').next().unwrap();
+        // Windows makes a symlink only for the privileged.
+        if cfg!(windows) && drift.contains("symlink") {
+            continue;
+        }
         let mut report = Fixture::drifted(drift).evaluate();
         report.diagnostics.retain(|finding| finding.code != Code::TrackedFileNotIndexed);
         let found = [
