@@ -17,7 +17,7 @@ use super::{
 use crate::error::Error;
 use crate::gate::Gate;
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_millis(200);
 /// Nobody is still waiting for a reply as old as this.
 const STALE: Duration = Duration::from_secs(300);
