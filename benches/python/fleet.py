@@ -60,8 +60,14 @@ async def make_stops(url: str, fleet: str) -> tuple[list[float], list[float]]:
     return called_at, confirmed_in
 
 
+@functools.cache
+def ticket_of(gate: wt.Gate) -> wt.Ticket:
+    """One for each gate: a ticket for each burst would time the publishing of its events."""
+    return gate.admit("spender", "turn")
+
+
 def checks(gate: wt.Gate) -> None:
-    check = gate.admit("spender", "turn").check
+    check = ticket_of(gate).check
     for _ in range(BURST):
         check("model")
 
