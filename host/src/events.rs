@@ -7,6 +7,7 @@ use workticket::{Cause, Check, Code, Entry, Event, EventKind, Field, Observed, O
 
 use crate::error::Error;
 use crate::gate::{Core, Gate};
+use crate::store::StoredEvent;
 
 /// An event as people and programs read it. [`EventKind`] says what `related` and `amounts` mean.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -95,24 +96,18 @@ fn name(core: &Core, units: &[String], seq: u64, event: &Event, texts: &[&Entry]
         });
         String::from_utf8(pieces.flatten().copied().collect()).ok().filter(|text| !text.is_empty())
     };
-    NamedEvent {
+    let [name, work_item, detail] = [Field::Name, Field::WorkItem, Field::Detail].map(text);
+    NamedEvent::from(&StoredEvent {
         seq,
-        at: seconds(event.at),
+        at: event.at,
         event: event.what,
-        ticket: Some(event.ticket).filter(|&id| id != 0),
-        related: Some(event.related).filter(|&id| id != 0),
-        principal: event
-            .principal
-            .and_then(|id| core.principal(id))
-            .map(|principal| principal.id.to_owned()),
-        kind: event.kind.and_then(|id| core.kind_name(id)).map(String::from),
-        account: event.account.and_then(|id| core.account_name(id)).map(String::from),
-        amounts: units
-            .iter()
-            .cloned()
-            .zip(event.amounts)
-            .filter(|&(_, amount)| amount != 0)
-            .collect(),
+        ticket: event.ticket,
+        related: event.related,
+        principal: event.principal.and_then(|id| core.principal(id)).map(|principal| principal.id),
+        kind: event.kind.and_then(|id| core.kind_name(id)),
+        account: event.account.and_then(|id| core.account_name(id)),
+        units,
+        amounts: event.amounts,
         code: event.code,
         check: event.check,
         sink: event.sink,
@@ -121,9 +116,9 @@ fn name(core: &Core, units: &[String], seq: u64, event: &Event, texts: &[&Entry]
         observed: event.observed,
         shadowed: event.shadowed,
         count: event.count,
-        latency_ns: Some(event.latency).filter(|&latency| latency != 0),
-        name: text(Field::Name),
-        work_item: text(Field::WorkItem),
-        detail: text(Field::Detail),
-    }
+        latency_ns: event.latency,
+        name: name.as_deref(),
+        work_item: work_item.as_deref(),
+        detail: detail.as_deref(),
+    })
 }
