@@ -181,8 +181,8 @@ class Fleet:
         await self._send(everything=True)
         await self._leases.settle()
         await self._streams.nodes.put(self._member.id, b"")
-        while self._publisher and await self._publisher.publish():
-            pass
+        if self._publisher:
+            await self._publisher.publish_all()
 
     def _keep(self, doing: str, step: Callable[[], Awaitable[float]], wake: asyncio.Event) -> None:
         """Run ``step`` for good: when woken, or after the pause that it returns."""

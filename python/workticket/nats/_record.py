@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from workticket._errors import StoreError
 from workticket._native import Gate, Tail
 from workticket.nats._streams import Message, Stream, persist
 
@@ -16,6 +18,7 @@ _BATCHES_AT_ONCE = 8
 class Publisher:
     def __init__(self, stream: Stream, gate: Gate, gate_id: str, node: str) -> None:
         self._stream, self._tail, self._gate_id, self._node = stream, Tail(gate), gate_id, node
+        self._flush = gate.flush
         self._published: int | None = None
         self._waiting: list[tuple[int, bytes]] = []
 
@@ -39,6 +42,14 @@ class Publisher:
             self._published = last_seq
             del self._waiting[0]
         return had_any
+
+    async def publish_all(self) -> None:
+        """A store writes behind, so its newest events cannot be read until it is flushed."""
+        # A stalled store's events are published at the next join.
+        with contextlib.suppress(StoreError):
+            await asyncio.to_thread(self._flush)
+        while await self.publish():
+            pass
 
 
 class Reader:
