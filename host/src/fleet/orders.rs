@@ -8,10 +8,9 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use workticket::limits::{DETAIL_BYTES, NAME_BYTES};
 
 use crate::error::Error;
-use crate::store::{OperatorKey, random_hex};
+use crate::store::{OperatorKey, fit_stop, random_hex};
 
 /// In the place of a store's run, so that no signature is good in both.
 const SIGNED_FOR: &str = "fleet";
@@ -62,10 +61,7 @@ pub(super) fn new_id() -> Result<String, Error> {
 
 impl Stop {
     pub(super) fn new(name: Option<&str>, reason: &str, utc: u64) -> Result<Self, Error> {
-        if name.is_some_and(|name| name.is_empty() || name.len() > NAME_BYTES) {
-            return Err(Error::invalid(format!("a name has from 1 to {NAME_BYTES} bytes")));
-        }
-        let reason = reason[..reason.floor_char_boundary(DETAIL_BYTES)].to_owned();
+        let reason = fit_stop(name, reason)?;
         Ok(Self { id: new_id()?, name: name.map(String::from), reason, since: utc / 1_000_000_000 })
     }
 

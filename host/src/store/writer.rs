@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::MutexGuard;
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, TransactionBehavior, ffi};
 use workticket::{Event, EventKind, Now, Sink, Space};
 
 use super::batch::{Batch, Mirror};
@@ -238,13 +238,35 @@ impl Writer {
         also(&transaction, &mut ledger)?;
         Row::put(&ledger).write(&transaction, &mut checksum)?;
         checksum.write(&transaction)?;
-        transaction.commit()?;
+        transaction.commit().map_err(|error| self.disown(error))?;
         (self.ledger, self.checksum) = (ledger, checksum);
         self.has_unsynced = synced == Synced::Soon;
         if synced == Synced::Now {
             self.last_sync = Instant::now();
         }
         Ok(())
+    }
+
+    /// A commit that failed only at its sync is whole in SQLite's log, where the next owner would
+    /// find it after a crash. Another commit, which changes nothing, takes its place there.
+    fn disown(&mut self, error: rusqlite::Error) -> Fault {
+        let is_whole = error.sqlite_extended_error_code() == Some(ffi::SQLITE_IOERR_FSYNC);
+        let mut overwrite = || {
+            let mut checksum = self.checksum;
+            let ledger = Ledger { commits: self.ledger.commits + 1, ..self.ledger.clone() };
+            self.database.pragma_update(None, "synchronous", "NORMAL")?;
+            let transaction = self.database.transaction()?;
+            Row::put(&ledger).write(&transaction, &mut checksum)?;
+            checksum.write(&transaction)?;
+            transaction.commit()?;
+            (self.ledger, self.checksum, self.has_unsynced) = (ledger, checksum, true);
+            Ok::<_, Fault>(())
+        };
+        if is_whole {
+            // Failing that, the next write does it, and the stalled store keeps trying.
+            _ = overwrite();
+        }
+        error.into()
     }
 }
 

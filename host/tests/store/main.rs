@@ -8,6 +8,8 @@ mod format;
 mod orders;
 mod reading;
 mod restarts;
+#[cfg(target_os = "linux")]
+mod syncs;
 
 use std::ops::ControlFlow::Continue;
 use std::path::Path;

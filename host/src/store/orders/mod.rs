@@ -14,7 +14,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use workticket::limits::{DETAIL_BYTES, NAME_BYTES};
 
+use crate::error::Error;
 pub(super) use inbox::Inbox;
 pub use key::OperatorKey;
 pub use send::send;
@@ -126,6 +128,15 @@ struct Received {
 pub fn waiting_stops(directory: &Path) -> Vec<Order> {
     let orders = list(directory).into_iter().filter_map(|file| receive(directory, &file).ok());
     orders.map(|it| it.letter.order).filter(|order| matches!(order, Order::Stop { .. })).collect()
+}
+
+/// For a stop that is to be sent: refuses a name that nobody could have, and returns as much of the
+/// reason as a gate keeps.
+pub(crate) fn fit_stop(name: Option<&str>, reason: &str) -> Result<String, Error> {
+    if name.is_some_and(|name| name.is_empty() || name.len() > NAME_BYTES) {
+        return Err(Error::invalid(format!("a name has from 1 to {NAME_BYTES} bytes")));
+    }
+    Ok(reason[..reason.floor_char_boundary(DETAIL_BYTES)].to_owned())
 }
 
 pub(super) fn make_directories(directory: &Path) -> io::Result<()> {

@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use serde_json::json;
-use workticket::limits::{DETAIL_BYTES, NAME_BYTES};
 
 use super::{
-    Letter, MOST_BYTES, OperatorKey, Order, Reply, bare_stop, make_directories, order_path,
-    publish, random_hex, read, reply_path, wall_clock,
+    Letter, MOST_BYTES, OperatorKey, Order, Reply, bare_stop, fit_stop, make_directories,
+    order_path, publish, random_hex, read, reply_path, wall_clock,
 };
 use crate::error::Error;
 use crate::store::error::{Fault, within};
@@ -29,10 +28,7 @@ pub fn send(
 ) -> Result<Reply, Error> {
     let mut order = order.clone();
     if let Order::Stop { name, reason } = &mut order {
-        if name.as_ref().is_some_and(|name| name.is_empty() || name.len() > NAME_BYTES) {
-            return Err(Error::invalid(format!("a name has from 1 to {NAME_BYTES} bytes")));
-        }
-        reason.truncate(reason.floor_char_boundary(DETAIL_BYTES));
+        *reason = fit_stop(name.as_deref(), reason)?;
     }
     let is_stop = matches!(order, Order::Stop { .. });
     let is_owned = within(directory, || {
