@@ -111,7 +111,7 @@ codes! {
     RequestInvalid = 31, "request_invalid", "the call is malformed, or uses a name that the policy does not declare";
     ApprovalInboxFull = 32, "approval_inbox_full", "too many requests wait for approval; answer some";
     WorkItemBlocked = 33, "work_item_blocked", "new work of this kind is blocked on the work item";
-    FleetLost = 34, "fleet_lost", "the gate is out of contact with its fleet; work goes on when that is back";
+    FleetLost = 34, "fleet_lost", "the gate is out of contact with its fleet; work goes on when that is back, or it joins again";
 }
 
 impl Code {

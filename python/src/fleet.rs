@@ -134,15 +134,28 @@ impl Member {
     }
 }
 
+#[pymethods]
+impl Gate {
+    /// Take a gate that has left its fleet out of it for good, and its store with it.
+    fn work_alone(&self, py: Python) -> PyResult<()> {
+        py.detach(|| self.inner.work_alone()).or_raise(py)
+    }
+}
+
 /// Follows a gate's record.
 #[pyclass(frozen, module = "workticket._native")]
-pub(crate) struct Tail(Mutex<fleet::Tail>);
+pub(crate) struct Tail {
+    inner: Mutex<fleet::Tail>,
+    #[pyo3(get)]
+    has_store: bool,
+}
 
 #[pymethods]
 impl Tail {
     #[new]
     fn new(py: Python, gate: &Gate) -> PyResult<Self> {
-        Ok(Self(Mutex::new(py.detach(|| fleet::Tail::new(&gate.inner)).or_raise(py)?)))
+        let tail = py.detach(|| fleet::Tail::new(&gate.inner)).or_raise(py)?;
+        Ok(Self { has_store: tail.has_store(), inner: Mutex::new(tail) })
     }
 
     fn read<'py>(
@@ -151,7 +164,7 @@ impl Tail {
         after: u64,
         most: usize,
     ) -> PyResult<Vec<(u64, Bound<'py, PyBytes>)>> {
-        let read = || self.0.lock().map_err(|_| Error::Broken)?.read(after, most);
+        let read = || self.inner.lock().map_err(|_| Error::Broken)?.read(after, most);
         let batches = py.detach(read).or_raise(py)?;
         Ok(batches.iter().map(|batch| (batch.last, PyBytes::new(py, &batch.lines))).collect())
     }

@@ -55,6 +55,8 @@ class Gate:
         """Revoke every ticket, charge every hold, admit nothing more, and give up the store."""
     def flush(self) -> None:
         """Return once everything that has happened is on the disk."""
+    def work_alone(self) -> None:
+        """Take a gate that has left its fleet out of it for good, and its store with it."""
     def record_outcome(self, principal: str, success: bool, *, key: str) -> bool:
         """Journal how a principal's work turned out, once a key. Returns whether it was new."""
     def outcomes(self, *, after: int = 0) -> list[dict[str, Any]]:
@@ -528,6 +530,8 @@ class Member:
 @final
 class Tail:
     def __new__(cls, gate: Gate) -> Self: ...
+    @property
+    def has_store(self) -> bool: ...
     def read(self, after: int, most: int) -> list[tuple[int, bytes]]: ...
 
 def stop_line(name: str | None, reason: str) -> tuple[str, str]: ...

@@ -21,6 +21,10 @@ impl<S: Storage> Accounts<S> {
         Ok(())
     }
 
+    pub(crate) fn share_none(&mut self) {
+        (self.is_shared, self.shares) = (false, Table::with_room(0));
+    }
+
     pub(super) fn add_shares(&mut self) {
         while self.is_shared
             && self.shares.len() < self.table.len()

@@ -38,6 +38,16 @@ impl<S: Storage> Gate<S> {
         self.accounts.share_all()
     }
 
+    /// Undoes [`keep_contact`](Self::keep_contact) and [`share_accounts`](Self::share_accounts).
+    /// Each account's whole limit is this gate's again, less its own spend.
+    pub fn work_alone(&mut self, now: Now) {
+        self.advance(now);
+        self.accounts.share_none();
+        self.fleet_lost = false;
+        self.note_fleet("left");
+        self.keep_contact(u64::MAX, now);
+    }
+
     /// Where this gate stands with a shared account. It starts [`Usage::need`] afresh.
     pub fn take_usage(&mut self, account: AccountId) -> Option<Usage> {
         self.accounts.take_usage(account)
@@ -58,12 +68,14 @@ impl<S: Storage> Gate<S> {
     pub(super) fn review_contact(&mut self) -> u64 {
         let lost = self.tickets.horizon != u64::MAX && self.now.monotonic >= self.tickets.horizon;
         if lost != core::mem::replace(&mut self.fleet_lost, lost) {
-            let detail = if lost { "lost" } else { "regained" };
-            self.record
-                .write(self.event(EventKind::Note), &Texts { detail, ..Texts::name("fleet") });
+            self.note_fleet(if lost { "lost" } else { "regained" });
             self.observer.room_changed();
         }
         if lost { u64::MAX } else { self.tickets.horizon }
+    }
+
+    fn note_fleet(&mut self, detail: &str) {
+        self.record.write(self.event(EventKind::Note), &Texts { detail, ..Texts::name("fleet") });
     }
 
     /// Whether it would outlive a stop of the vessel, which this gate may have missed.

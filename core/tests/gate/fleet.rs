@@ -49,6 +49,17 @@ fn past_the_deadline_nothing_passes_until_contact_is_back() {
 }
 
 #[test]
+fn a_gate_that_works_alone_again_needs_neither_contact_nor_a_lease() {
+    let mut ship = sharing();
+    ship.hear_fleet(0);
+    ship.gate.work_alone(ship.now);
+    let ticket = ship.admit(turn("kim"));
+    assert!(ship.passes(ticket, READ) && ship.gate.take_usage(CREW).is_none());
+    let notes = ship.texts().into_iter().filter(|(event, _)| event.what == EventKind::Note);
+    assert_eq!(Vec::from_iter(notes.map(|(_, [_, _, text])| text)), ["lost", "left"]);
+}
+
+#[test]
 fn contact_extends_no_ticket() {
     let mut ship = ship();
     let ticket = ship.admit(Request { ttl: Some(Duration::from_secs(5)), ..turn("kim") });

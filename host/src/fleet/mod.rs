@@ -50,7 +50,8 @@ pub struct JoinOptions {
     pub operator_key: Option<OperatorKey>,
 }
 
-/// A gate's place in a fleet. Once it is dropped, the gate gives `fleet_lost` until it joins again.
+/// A gate's place in a fleet. Once it is dropped, the gate gives `fleet_lost` until it joins again or
+/// is told to [`work_alone`](Gate::work_alone). So does the next owner of its store.
 pub struct Member {
     gate: Gate,
     terms: Terms,
@@ -160,9 +161,38 @@ impl Gate {
         self.flush().map(|()| member)
     }
 
+    /// Takes a gate that has left its fleet out of it for good, and its store with it. It keeps its
+    /// stops, and has each account's whole limit less its own spend.
+    pub fn work_alone(&self) -> Result<(), Error> {
+        self.command(|state, now| {
+            state.require_open()?;
+            if state.fleet.exchange.is_some() {
+                return Err(Error::invalid("the gate is in a fleet; leave that first"));
+            }
+            if state.fleet.enlistment.take().is_some() {
+                state.keeping.stops_changed = true;
+                state.core.work_alone(now);
+            }
+            Ok(())
+        })?;
+        self.flush()
+    }
+
     /// Whether it gives `fleet_lost`.
     pub fn has_lost_fleet(&self) -> Result<bool, Error> {
         self.read(|state| state.core.has_lost_fleet())
+    }
+}
+
+impl State {
+    /// A gate whose store was in a fleet knows neither the stops made since nor what the others have
+    /// spent, so it starts as one that has left.
+    pub(crate) fn await_fleet(&mut self, now: workticket::Now) -> Result<(), Error> {
+        if self.fleet.enlistment.is_some() {
+            self.core.share_accounts().map_err(|error| self.error(error))?;
+            self.core.keep_contact(0, now);
+        }
+        Ok(())
     }
 }
 

@@ -34,7 +34,13 @@ impl Tail {
         Ok(Self { gate: gate.clone(), reader })
     }
 
-    /// The next few batches of the events numbered above `after`.
+    /// Whether events wait to be read. A ring's are overwritten.
+    pub fn has_store(&self) -> bool {
+        self.reader.is_some()
+    }
+
+    /// The next few batches of the events numbered above `after`, up to the newest. It syncs a store
+    /// first: after a power cut, the numbers of events that were not synced go to others.
     pub fn read(&self, after: u64, most: usize) -> Result<Vec<Batch>, Error> {
         let mut batches: Vec<Batch> = Vec::new();
         let mut add = |event: &NamedEvent| {
@@ -52,10 +58,13 @@ impl Tail {
             }
             ControlFlow::Continue(())
         };
-        match &self.reader {
-            Some(reader) => {
+        match self.reader.as_ref().zip(self.gate.store()?) {
+            Some((reader, store)) => {
+                let last = store.last_synced()?;
                 let mut cursor = Cursor::new(Filter { after, ..Filter::default() });
-                reader.scan(&mut cursor, |event| add(&event.into()))?;
+                reader.scan(&mut cursor, |event| {
+                    if event.seq <= last { add(&event.into()) } else { ControlFlow::Break(()) }
+                })?;
             }
             None => _ = self.settled_events(after)?.iter().try_for_each(add),
         }

@@ -16,6 +16,7 @@ use workticket::{
 use super::block::{Block, Chain};
 use super::codec::Texts;
 use super::saved::{Row, Saved, SavedHold, SavedPolicy, SavedPrincipal, SavedSpend, SavedStop};
+use crate::fleet::Enlistment;
 use crate::gate::{Core, State};
 use crate::heap::HeapTable;
 
@@ -82,7 +83,8 @@ impl Mirror {
         }
         if take(&mut state.keeping.stops_changed) {
             self.note_stops(&state.core, &mut rows);
-            rows.extend(state.fleet.enlistment.as_ref().map(Row::put));
+            let alone = || Row::remove::<Enlistment>(String::new());
+            rows.push(state.fleet.enlistment.as_ref().map_or_else(alone, Row::put));
         }
         Batch { blocks: Vec::new(), rows, last_id: state.core.last_id() }
     }

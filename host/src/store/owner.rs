@@ -193,6 +193,15 @@ impl Store {
         }
     }
 
+    /// Flushes it, and returns the number of the last event that a power cut would leave.
+    pub(crate) fn last_synced(&self) -> Result<u64, Error> {
+        let sync = |writer: &mut Writer| writer.write(Synced::Now).map(|_| writer.ledger.head.seq);
+        match self.shared.with(sync) {
+            Err(Error::Closed) => self.flush().map(|()| u64::MAX),
+            last => last,
+        }
+    }
+
     pub(crate) fn grant(&self, grant: &Grant) -> Result<bool, Error> {
         self.with_writer(|writer| writer.grant(grant))
     }

@@ -88,6 +88,7 @@ impl Writer {
         if let Some(intent) = &saved.ledger.intent {
             state.carry_out(intent, saved, now);
         }
+        state.await_fleet(now)?;
         state.keeping.policy_changed = true;
         state.keeping.status = Some(StoreStatus::new(&self.directory, self.ledger.head));
         let mode = state.core.mode().bits().into();

@@ -86,6 +86,26 @@ fn a_restart_with_a_store_counts_its_spend_and_its_top_up_once() {
 }
 
 #[test]
+fn a_restart_spends_nothing_until_it_joins_or_is_told_to_work_alone() {
+    let (mut hub, store) = (Hub::new(), tempfile::tempdir().unwrap());
+    let mut node = hub.join(gate(&hub.clock, Some(store.path())), None);
+    hub.spend(&mut [&mut node], 30).unwrap();
+    assert!(node.gate.work_alone().unwrap_err().to_string().contains("leave that first"));
+    drop(node);
+
+    let restarted = gate(&hub.clock, Some(store.path()));
+    let request = Request::new("scout", "turn");
+    assert_eq!(restarted.admit(&request).unwrap_err().code(), Some(Code::FleetLost));
+    restarted.work_alone().unwrap();
+    drop(hold(&restarted.admit(&request).unwrap(), 900).unwrap());
+    drop(restarted);
+
+    let ticket = gate(&hub.clock, Some(store.path())).admit(&request).unwrap();
+    assert_eq!(hold(&ticket, 71).err(), Some(Code::BudgetExhausted));
+    assert!(hold(&ticket, 70).is_ok());
+}
+
+#[test]
 fn a_top_up_on_one_node_can_be_spent_on_another() {
     let mut hub = Hub::new();
     let (mut a, mut b) = (hub.node(), hub.node());

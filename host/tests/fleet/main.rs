@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "the tests' helpers fail by panicking too")]
 
 mod budgets;
+mod record;
 mod stops;
 
 use std::collections::BTreeMap;

@@ -281,6 +281,17 @@ async def test_a_gate_that_could_not_join_fails_closed():
     assert denial(gate) == "fleet_lost"
 
 
+async def test_a_restarted_gate_fails_closed_until_it_joins(joined, tmp_path):
+    for before_joining in (None, "fleet_lost"):
+        with make_gate(store=tmp_path) as gate:
+            assert denial(gate, "spender") == before_joining
+            async with joined(gate, "a"):
+                assert denial(gate, "spender") is None
+    with make_gate(store=tmp_path) as gate:
+        gate.work_alone()
+        assert denial(gate, "spender") is None
+
+
 async def test_a_bucket_that_would_forget_stops_is_refused(joined, server, name):
     async with await nats.connect(server.url) as client:
         await client.jetstream().add_stream(name=f"KV_{name}-stops", max_age=600)

@@ -1,9 +1,11 @@
 import asyncio
 import json
+import time
 
 import pytest
-from fleet_rig import KEY, PATIENCE, denial, free_ports, make_gate
+from fleet_rig import KEY, PATIENCE, Proxy, denial, free_ports, make_gate, until
 
+import workticket as wt
 from workticket.cli import main
 
 
@@ -60,6 +62,30 @@ async def test_a_stop_that_may_not_bite_says_so(joined, run):
     assert code == 1 and "no node is in contact" in text
     async with joined(gate := make_gate(), "late"):
         assert denial(gate) == "vessel_stopped"
+
+
+async def test_status_judges_a_node_by_the_servers_clock(joined, run, server, monkeypatch):
+    async def is_lost_by_a_clock(ahead):
+        with monkeypatch.context() as patch:
+            real = time.time
+            patch.setattr(time, "time", lambda: real() + ahead)
+            return "a: LOST" in (await run("status"))[1]
+
+    async with joined(make_gate(), "a", timeout=600):
+        assert not await is_lost_by_a_clock(3600)
+    async with Proxy(server) as proxy, joined(make_gate(), "a", proxy.url, timeout=2):
+        proxy.cut()
+        await until(lambda: is_lost_by_a_clock(-3600))
+        proxy.mend()
+
+
+async def test_a_gate_that_was_refused_is_not_listed(joined, run):
+    async with joined(make_gate(), "a"):
+        with pytest.raises(ValueError, match="the fleet counts in"):
+            async with joined(wt.Gate(), "b"):
+                pass
+        nodes = json.loads((await run("status", "--json"))[1])["nodes"]
+    assert [node["node"] for node in nodes] == ["a"]
 
 
 async def test_the_log_counts_what_a_ring_dropped(joined, run):

@@ -14,6 +14,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import ConnectionReconnectingError
 
+from workticket._errors import StoreError
 from workticket._native import Gate, Member
 from workticket.nats._leases import Leases
 from workticket.nats._record import Publisher
@@ -38,10 +39,10 @@ _LEAST_PATIENCE = 30.0
 _LONGEST_REQUEST = 2.0
 # Holds and reservations use up a lease without waking anyone.
 _LEASE_PAUSE = 0.1
-_RECORD_PAUSE, _BUSY_RECORD_PAUSE = 0.25, 0.02
 # An overheard stop is in force at once. Saying so can wait for the log to have it.
 _ECHO_PAUSE = 0.02
 _MOST_SKEW = 5.0
+_EXPECTED = (*TRANSIENT, FleetError, StoreError, ValueError)
 
 
 @contextlib.asynccontextmanager
@@ -144,8 +145,9 @@ class Fleet:
                 self._unsubscribe.append(
                     (await streams.client.subscribe(subject, cb=hear)).unsubscribe
                 )
-        # This lists it before it reads the log, so that whoever waits on a stop waits for it too.
         await self._check_clock()
+        # It is listed before it reads the log, so that whoever waits on a stop waits for it too.
+        await self._report()
         await self._read_log(is_all=True)
         await self._leases.start()
         await self._beat()
@@ -154,7 +156,7 @@ class Fleet:
         self._keep("making contact", self._beat, self._has_news)
         self._keep("leasing", self._lease, self._has_leasing)
         if self._publisher:
-            self._keep("publishing the record", self._publish, asyncio.Event())
+            self._keep("publishing the record", self._publisher.tend, asyncio.Event())
 
     async def _leave(self) -> None:
         self._is_leaving = True
@@ -165,7 +167,13 @@ class Fleet:
         for unsubscribe in self._unsubscribe:
             with contextlib.suppress(*TRANSIENT):
                 await unsubscribe()
-        if not self._tasks:
+        # The tasks and the publisher hold the gate, and so would keep its store open.
+        publisher, self._publisher = self._publisher, None
+        has_joined, self._tasks = bool(self._tasks), []
+        if not has_joined:
+            # Or operators would see a lost node, and stops would wait for it.
+            with contextlib.suppress(*TRANSIENT):
+                await self._unlist()
             return
         try:
             await persist(self._hand_back, self._timeout, "leave the fleet")
@@ -173,16 +181,20 @@ class Fleet:
             if unsent := self._member.unlogged(True):
                 raise FleetError(f"{len(unsent)} stops or lifts never reached the fleet") from error
             _LOGGER.warning("%s; this node's leases may count as spent", error)
-        finally:
-            # It holds the gate, and so would keep its store open.
-            self._publisher = None
+            return
+        try:
+            if publisher:
+                await persist(publisher.publish_all, self._timeout, "publish the record")
+        except (FleetError, StoreError) as error:
+            _LOGGER.warning("%s; the newest events wait for the next join", error)
 
     async def _hand_back(self) -> None:
         await self._send(everything=True)
         await self._leases.settle()
+        await self._unlist()
+
+    async def _unlist(self) -> None:
         await self._streams.nodes.put(self._member.id, b"")
-        if self._publisher:
-            await self._publisher.publish_all()
 
     def _keep(self, doing: str, step: Callable[[], Awaitable[float]], wake: asyncio.Event) -> None:
         """Run ``step`` for good: when woken, or after the pause that it returns."""
@@ -197,7 +209,7 @@ class Fleet:
                     pause, is_failing = await step(), False
                 except Exception as error:
                     if not is_failing:
-                        is_bug = not isinstance(error, (*TRANSIENT, FleetError, ValueError))
+                        is_bug = not isinstance(error, _EXPECTED)
                         _LOGGER.warning("%s failed: %s", doing, describe(error), exc_info=is_bug)
                     is_failing = True
                     await asyncio.sleep(min(RETRY_PAUSE, self._member.beat))
@@ -259,7 +271,7 @@ class Fleet:
         is_waiting = self._member.unlogged(True)
         return min(RETRY_PAUSE, self._member.beat) if is_waiting else self._member.beat
 
-    async def _report(self) -> int:
+    async def _report(self) -> None:
         report = {
             **self._member.report(),
             "node": self._node,
@@ -267,7 +279,7 @@ class Fleet:
             "timeout": self._timeout,
             "applied": self._applied,
         }
-        return await self._streams.nodes.put(self._member.id, json.dumps(report).encode())
+        await self._streams.nodes.put(self._member.id, json.dumps(report).encode())
 
     async def _read_log(self, *, is_all: bool = False) -> None:
         log, last = self._streams.stops, self._last_line
@@ -284,21 +296,14 @@ class Fleet:
         await self._check_clock()
         return min(await self._leases.tend(), _LEASE_PAUSE)
 
-    async def _publish(self) -> float:
-        is_busy = self._publisher and await self._publisher.publish()
-        return _BUSY_RECORD_PAUSE if is_busy else _RECORD_PAUSE
-
     async def _check_clock(self) -> None:
         """One clock far ahead would turn every node's windows. Asks only if it has been set."""
         offset = time.time() - time.monotonic()
         if self._clock_offset is not None and abs(offset - self._clock_offset) < 1:
             return
         before = time.time()
-        seq = await self._report()
-        stored = await self._streams.nodes.last(self._member.id)
-        if stored is None or stored.seq < seq:
-            raise TimeoutError("a new leader has yet to catch up")
-        skew = max(before - stored.stored_at, stored.stored_at - time.time())
+        on_server = await self._streams.time()
+        skew = max(before - on_server, on_server - time.time())
         if skew > _MOST_SKEW:
             raise FleetError(
                 f"this machine's clock is {skew:.0f} s from the server's; set it right"

@@ -37,7 +37,7 @@ class Operator:
             accounts = [_native.shared_balance(ledger.data) for ledger in ledgers]
             return {
                 "fleet": self.fleet,
-                "nodes": roll(await streams.nodes.latest(), time.time()),
+                "nodes": await roll(streams),
                 "orders": log[-1].seq if log else 0,
                 "stops": _native.standing_stops([line.data for line in log], None),
                 "accounts": sorted(accounts, key=lambda account: account["account"]),

@@ -3,34 +3,44 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import json
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from workticket._errors import StoreError
 from workticket._native import Gate, Tail
 from workticket.nats._streams import Message, Stream, persist
 
 _BATCHES_AT_ONCE = 8
+_PAUSE, _BUSY_PAUSE = 0.25, 0.02
 
 
 class Publisher:
     def __init__(self, stream: Stream, gate: Gate, gate_id: str, node: str) -> None:
         self._stream, self._tail, self._gate_id, self._node = stream, Tail(gate), gate_id, node
-        self._flush = gate.flush
         self._published: int | None = None
         self._waiting: list[tuple[int, bytes]] = []
 
-    async def publish(self) -> bool:
-        """Send the next few batches, and say whether there were any."""
+    async def tend(self) -> float:
+        """Send what is due, and return how soon to look again.
+
+        A ring overwrites what is not read in time. A store keeps it, and each look costs a sync.
+        """
+        busy_from = _BATCHES_AT_ONCE if self._tail.has_store else 1
+        return _BUSY_PAUSE if await self._publish() >= busy_from else _PAUSE
+
+    async def publish_all(self) -> None:
+        while await self._publish():
+            pass
+
+    async def _publish(self) -> int:
+        """Send the next few batches, and say how many there were."""
         if self._published is None:
             last = await self._stream.last(self._gate_id)
             self._published = _parse(last)[0].get("last", 0) if last else 0
         if not self._waiting:
             read = asyncio.to_thread(self._tail.read, self._published, _BATCHES_AT_ONCE)
             self._waiting = await read
-        had_any = bool(self._waiting)
+        count = len(self._waiting)
         while self._waiting:
             # A batch is kept until it is acknowledged, so that sending it again repeats its id.
             last_seq, lines = self._waiting[0]
@@ -41,15 +51,7 @@ class Publisher:
             )
             self._published = last_seq
             del self._waiting[0]
-        return had_any
-
-    async def publish_all(self) -> None:
-        """A store writes behind, so its newest events cannot be read until it is flushed."""
-        # A stalled store's events are published at the next join.
-        with contextlib.suppress(StoreError):
-            await asyncio.to_thread(self._flush)
-        while await self.publish():
-            pass
+        return count
 
 
 class Reader:

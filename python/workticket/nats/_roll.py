@@ -5,12 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
-from workticket.nats._streams import TRANSIENT, Message, Streams
+from workticket.nats._streams import TRANSIENT, Streams
 
 _FIELDS = {"node", "gate", "timeout", "applied", "mode", "tickets", "stops", "counts", "outcomes"}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
@@ -30,10 +28,10 @@ class Receipt:
         return not self.pending
 
 
-def roll(heartbeats: list[Message], now: float) -> list[dict[str, Any]]:
-    """Each node's last heartbeat, by name, and whether it had run out by ``now``."""
-    nodes = []
-    for message in heartbeats:
+async def roll(streams: Streams) -> list[dict[str, Any]]:
+    """Each node's last heartbeat, by name, and whether it has run out by the server's clock."""
+    now, nodes = await streams.time(), []
+    for message in await streams.nodes.latest():
         with contextlib.suppress(ValueError):
             # One that has left wrote an empty message.
             node = json.loads(message.data)
@@ -54,22 +52,14 @@ async def await_applied(
 
     The member with the id ``own`` is the caller, and has them whatever its last heartbeat says.
     """
-    found, pause, order = None, _FIRST_PAUSE, None
-    # A node is lost by the server's clock: by one that is ahead, it could still be working.
-    # That clock is at least this far ahead of the monotonic one.
-    lead = -math.inf
+    found, pause = None, _FIRST_PAUSE
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             while not (found and found[0]):
                 await asyncio.sleep(pause)
                 pause = min(1.5 * pause, _LONGEST_PAUSE)
                 with contextlib.suppress(*TRANSIENT):
-                    # In a fleet whose nodes are all silent, only the order is new.
-                    order = order or await streams.stops.at_or_after(max(seq, 1))
-                    asked_at, heartbeats = time.monotonic(), await streams.nodes.latest()
-                    for message in filter(None, [order, *heartbeats]):
-                        lead = max(lead, message.stored_at - message.read_at)
-                    nodes = roll(heartbeats, asked_at + lead)
+                    nodes = await roll(streams)
                     found = _receipt(nodes, seq, own), nodes
     return found
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -47,8 +46,6 @@ class Message:
     data: bytes
     #: By the server's clock.
     stored_at: float = field(compare=False)
-    #: By this process's monotonic clock.
-    read_at: float = field(compare=False, default_factory=time.monotonic)
 
 
 class Stream:
@@ -170,6 +167,14 @@ class Streams:
                 await stream.create(replicas)
             elif stream in (self.stops, self.accounts):
                 stream.require_lasting(config)
+
+    async def time(self) -> float:
+        """The server's clock, at some moment of this call. It shows only on what it stores."""
+        seq = await self.nodes.put("clock", b"")
+        stored = await self.nodes.last("clock")
+        if stored is None or stored.seq < seq:
+            raise TimeoutError("a new leader has yet to catch up")
+        return stored.stored_at
 
     async def require_fleet(self) -> None:
         if await self.stops.config() is None:
