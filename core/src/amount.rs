@@ -11,6 +11,42 @@ pub type Limits = [Limit; UNITS];
 
 pub(crate) const NO_LIMITS: Limits = [Limit::UNLIMITED; UNITS];
 
+/// `amounts[unit]`. Indexing would move them all from registers to the stack, and copying them on
+/// from there stalls the processor.
+#[cfg_attr(feature = "speed", inline(always))]
+pub(crate) fn pick(amounts: &Amounts, unit: usize) -> u64 {
+    (0..UNITS).map(|place| if place == unit { amounts[place] } else { 0 }).sum()
+}
+
+/// The amounts that a call names. A unit that it leaves out has 0.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Named {
+    pub(crate) amounts: Amounts,
+    /// As bits.
+    units: u8,
+}
+
+impl Named {
+    #[inline]
+    pub(crate) fn has(&self, unit: usize) -> bool {
+        self.units >> unit & 1 == 1
+    }
+
+    /// Like [`pick`], it does without indexing.
+    #[cfg_attr(feature = "speed", inline(always))]
+    pub(crate) fn change(&mut self, unit: usize, change: impl Fn(u64) -> u64) {
+        self.units |= 1 << unit;
+        for (place, amount) in self.amounts.iter_mut().enumerate() {
+            *amount = if place == unit { change(*amount) } else { *amount };
+        }
+    }
+
+    #[cfg_attr(feature = "speed", inline(always))]
+    pub(crate) fn or(&self, others: &Amounts) -> Amounts {
+        core::array::from_fn(|unit| if self.has(unit) { self.amounts[unit] } else { others[unit] })
+    }
+}
+
 /// A ceiling on one unit. Zero is a limit like any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Limit(u64);

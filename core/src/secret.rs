@@ -16,7 +16,7 @@ impl Secret {
         Self { tags: (word(0), word(1)), digests: (word(2), word(3)) }
     }
 
-    /// The unguessable tag of the ticket or hold with this id. Ids start at 1, so the tag of 0
+    /// The unguessable tag of the ticket with this id. Ids start at 1, so the tag of 0
     /// is free to seed things that are not secret.
     #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn tag(&self, id: u64) -> u64 {

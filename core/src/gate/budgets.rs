@@ -29,6 +29,8 @@ pub(super) struct Drawn {
 }
 
 impl Drawn {
+    pub(super) const NONE: Self = Self { amount: 0, from_highest: 0, nearest: 0, highest: 0 };
+
     /// What the ticket at `depth` gets back. The highest is repaid first, and never more than it
     /// lent, or its reservation would grow with each child.
     #[inline]
@@ -60,7 +62,7 @@ impl<S: Storage> Gate<S> {
     ) -> Result<(), Error<'a>> {
         self.advance(now);
         let id = self.accounts.named(account)?;
-        let amounts = self.policy.amounts(amounts)?.map(|amount| amount.unwrap_or(0));
+        let amounts = self.policy.amounts(amounts)?.amounts;
         self.accounts.top_up(id, &amounts);
         let event = Event { amounts, account: Some(id), ..self.event(EventKind::ToppedUp) };
         self.record.write(event, &Texts::default());
@@ -164,7 +166,7 @@ impl<S: Storage> Gate<S> {
     /// Takes up to `amount` out of the reservations, nearest first.
     #[cfg_attr(feature = "speed", inline(always))]
     fn draw(&mut self, payer: Payer, unit: usize, amount: u64) -> Drawn {
-        let (mut drawn, mut next) = (Drawn::default(), payer.ticket);
+        let (mut drawn, mut next) = (Drawn::NONE, payer.ticket);
         while let Some(id) = next {
             let reserved = &mut self.tickets.tallies_mut(id)[unit].reserved;
             let taken = (*reserved).min(amount - drawn.amount);

@@ -148,7 +148,7 @@ impl<S: Storage> Gate<S> {
                 .map(|name| policy.level(Space::Clearance, name))
                 .transpose()?,
             account: request.account.map(|name| self.accounts.named(name)).transpose()?,
-            estimate: policy.amounts(request.estimate)?.map(|amount| amount.unwrap_or(0)),
+            estimate: policy.amounts(request.estimate)?.amounts,
             cap,
             capped_units,
             ttl: request.ttl.map_or(u64::MAX, nanos),

@@ -134,17 +134,15 @@ impl<S: Storage> Gate<S> {
 
     #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn effect_event(&self, id: Option<Id>, effect: &Effect, what: EventKind) -> Event {
-        let base = match (id, effect.admission) {
-            (Some(id), _) => self.ticket_event(id, what),
-            (None, Some(&Admission { id, principal, kind, .. })) => {
-                Event { ticket: id, principal, kind, ..self.event(what) }
+        let (ticket, principal, kind, account) = match (id, effect.admission) {
+            (Some(id), _) => {
+                let Event { ticket, principal, kind, account, .. } = self.ticket_event(id, what);
+                (ticket, principal, kind, account)
             }
-            (None, None) => Event {
-                principal: effect.principal.and_then(|name| self.resolve(name)),
-                ..self.event(what)
-            },
+            (None, Some(&Admission { id, principal, kind, .. })) => (id, principal, kind, None),
+            (None, None) => (0, effect.principal.and_then(|name| self.resolve(name)), None, None),
         };
-        Event { sink: Some(effect.sink), ..base }
+        Event { ticket, principal, kind, account, sink: Some(effect.sink), ..self.event(what) }
     }
 
     #[cfg_attr(feature = "speed", inline(always))]

@@ -12,7 +12,7 @@ use patterns::Patterns;
 pub use patterns::{Access, Resolver};
 pub use window::Window;
 
-use crate::amount::{Limit, Limits, NO_LIMITS};
+use crate::amount::{Limit, Limits, NO_LIMITS, Named};
 use crate::collections::{Id, WordMap, hash_text, same_text};
 use crate::error::Error;
 use crate::limits::UNITS;
@@ -248,11 +248,10 @@ impl<S: Storage> Policy<S> {
     pub(crate) fn amounts<'a: 'b, 'b>(
         &self,
         named: impl IntoIterator<Item = &'b (&'a str, u64)>,
-    ) -> Result<[Option<u64>; UNITS], Error<'a>> {
-        let mut amounts = [None; UNITS];
+    ) -> Result<Named, Error<'a>> {
+        let mut amounts = Named::default();
         for &(name, amount) in named {
-            let sum = &mut amounts[self.unit(name)?];
-            *sum = Some(amount.saturating_add(sum.unwrap_or(0)));
+            amounts.change(self.unit(name)?, |sum| sum.saturating_add(amount));
         }
         Ok(amounts)
     }

@@ -1,7 +1,7 @@
 //! Ending a hold: it is settled, released, or lapses and is charged as held.
 
 use super::{Hold, Row, State};
-use crate::amount::Amounts;
+use crate::amount::{Amounts, pick};
 use crate::clock::{Now, SECOND};
 use crate::collections::Id;
 use crate::error::Error;
@@ -33,9 +33,7 @@ impl<S: Storage> Gate<S> {
                 self.excuse_amounts(None, &effect, amounts).ok_or(error)?
             }
         };
-        let held = &self.holds.rows[place].held;
-        let actual = core::array::from_fn(|unit| named[unit].unwrap_or(held[unit]));
-        self.end_hold(place, actual, EventKind::Settled);
+        self.end_hold(place, named.or(&self.holds.rows[place].held), EventKind::Settled);
         Ok(())
     }
 
@@ -58,21 +56,17 @@ impl<S: Storage> Gate<S> {
         self.free_hold(place);
     }
 
-    #[inline]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn charge_hold(&mut self, place: Id, actual: Amounts, what: EventKind) {
-        let row = self.holds.rows[place];
-        for unit in (0..self.policy.units.len()).filter(|&unit| row.held[unit] | actual[unit] != 0)
-        {
-            self.charge(
-                Payer { ticket: row.owner, account: row.account },
-                unit,
-                row.held[unit],
-                row.drawn[unit],
-                actual[unit],
-            );
+        self.record.close(self.hold_event(&self.holds.rows[place], what, actual));
+        for unit in 0..self.policy.units.len() {
+            let (row, actual) = (&self.holds.rows[place], pick(&actual, unit));
+            if row.held[unit] | actual != 0 {
+                let payer = Payer { ticket: row.owner, account: row.account };
+                self.charge(payer, unit, row.held[unit], row.drawn[unit], actual);
+            }
         }
         self.holds.open -= 1;
-        self.record.close(self.hold_event(&row, what, actual));
         self.observer.room_changed();
     }
 
@@ -87,7 +81,7 @@ impl<S: Storage> Gate<S> {
                 Payer { ticket: row.owner, account: row.account },
                 unit,
                 0,
-                Drawn::default(),
+                Drawn::NONE,
                 excess[unit],
             );
         }

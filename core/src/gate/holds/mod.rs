@@ -73,7 +73,6 @@ enum State {
 #[derive(Clone, Copy, Default)]
 struct Row {
     id: u64,
-    tag: u64,
     ticket: u64,
     lapses: u64,
     held: Amounts,
@@ -134,12 +133,20 @@ impl<S: Storage> Gate<S> {
         }
     }
 
+    /// Tells a hold from every other, at any gate. A hold opens no sink, so it need not be secret.
+    #[inline]
+    fn hold_tag(&self, id: u64) -> u64 {
+        id ^ u64::from(self.first_epoch) << 32
+    }
+
     /// `None` for a stand-in.
     #[cfg_attr(feature = "speed", inline(always))]
     fn find_hold(&self, hold: Hold) -> Result<Option<Id>, Error<'static>> {
         let place = usize::try_from(hold.place).unwrap_or(usize::MAX);
         match self.holds.rows.get(place) {
-            Some(row) if row.tag == hold.tag && row.state != State::Free => Ok(Some(Id::at(place))),
+            Some(row) if self.hold_tag(row.id) == hold.tag && row.state != State::Free => {
+                Ok(Some(Id::at(place)))
+            }
             _ if hold == Hold::STAND_IN => Ok(None),
             _ => Err(Error::HoldEnded),
         }

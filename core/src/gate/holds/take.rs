@@ -1,21 +1,18 @@
 //! Taking a hold, or refusing one.
 
 use super::{Hold, HoldError, Row, State};
-use crate::amount::{Amounts, Room};
+use crate::amount::{Amounts, Named, Room, pick};
 use crate::clock::Now;
 use crate::collections::Id;
 use crate::collections::list::Links;
 use crate::error::Error;
 use crate::gate::budgets::{Drawn, Payer};
 use crate::gate::{Effect, Gate};
-use crate::limits::UNITS;
 use crate::mode::Mode;
-use crate::record::{Event, Texts};
+use crate::record::Texts;
 use crate::storage::Storage;
 use crate::tickets::Ticket;
 use crate::vocabulary::{Code, EventKind, Sink};
-
-type Named = [Option<u64>; UNITS];
 
 impl<S: Storage> Gate<S> {
     /// Checks the ticket, then sets `amounts` aside against every ancestor's cap and the account.
@@ -30,47 +27,48 @@ impl<S: Storage> Gate<S> {
         now: Now,
     ) -> Result<Hold, HoldError<'a>> {
         self.advance(now);
-        match self.vet_hold(ticket, effect, amounts) {
-            Ok((owner, held)) => Ok(self.open_hold(owner, effect, held)),
+        let named = match self.policy.amounts(amounts) {
+            Ok(named) => self.with_each(effect.sink, named),
+            Err(error) => {
+                return self.refuse_hold(ticket, effect, amounts, HoldError::Invalid(error));
+            }
+        };
+        match self.vet_hold(ticket, effect, named) {
+            Ok(owner) => Ok(self.open_hold(owner, effect, named.amounts)),
             Err(error) => self.refuse_hold(ticket, effect, amounts, error),
         }
     }
 
     #[cfg_attr(feature = "speed", inline(always))]
-    fn vet_hold<'a>(
+    fn vet_hold(
         &self,
         ticket: Option<Ticket>,
         effect: &Effect,
-        amounts: &[(&'a str, u64)],
-    ) -> Result<(Option<Id>, Amounts), HoldError<'a>> {
-        let named =
-            self.with_each(effect.sink, self.policy.amounts(amounts).map_err(HoldError::Invalid)?);
+        named: Named,
+    ) -> Result<Option<Id>, HoldError<'static>> {
         let owner = self.authorize(ticket, effect).map_err(HoldError::Refused)?;
         let mut room = Room::Enough;
         if let Some(id) = owner {
             for (unit, declared) in self.policy.units.iter().enumerate() {
                 let closes = declared.closes & effect.sink.bit() != 0;
-                match named[unit] {
+                let amount = pick(&named.amounts, unit);
+                if named.has(unit) && (amount > 0 || closes) {
                     // Holding zero must not get a call past a limit that has no room at all.
-                    Some(amount) if amount > 0 || closes => {
-                        room = room.max(self.room(id, unit, amount.max(1)))
-                    }
-                    None if closes && self.is_limited(id, unit) => {
-                        return Err(HoldError::Invalid(Error::UnitLeftOut(unit)));
-                    }
-                    _ => {}
+                    room = room.max(self.room(id, unit, amount.max(1)));
+                } else if closes && self.is_limited(id, unit) {
+                    return Err(HoldError::Invalid(Error::UnitLeftOut(unit)));
                 }
             }
         }
         room.verdict().and_then(|()| self.has_room_for_hold(effect)).map_err(HoldError::Refused)?;
-        Ok((owner, named.map(|amount| amount.unwrap_or(0))))
+        Ok(owner)
     }
 
     #[cfg_attr(feature = "speed", inline(always))]
     fn with_each(&self, sink: Sink, mut named: Named) -> Named {
-        for (amount, unit) in named.iter_mut().zip(&self.policy.units) {
-            if unit.closes & sink.bit() != 0 {
-                *amount = (*amount).max(unit.each);
+        for (unit, declared) in self.policy.units.iter().enumerate() {
+            if let Some(each) = declared.each.filter(|_| declared.closes & sink.bit() != 0) {
+                named.change(unit, |amount| amount.max(each));
             }
         }
         named
@@ -104,7 +102,7 @@ impl<S: Storage> Gate<S> {
             HoldError::Refused(code) => {
                 if code == Code::BudgetHeld {
                     let named = self.with_each(effect.sink, self.declared_amounts(amounts));
-                    self.note_short_hold(ticket, &named.map(|amount| amount.unwrap_or(0)));
+                    self.note_short_hold(ticket, &named.amounts);
                 }
                 self.refuse(ticket, effect, code).map_err(|_| error)?;
                 self.declared_amounts(amounts)
@@ -113,7 +111,7 @@ impl<S: Storage> Gate<S> {
         if self.has_room_for_hold(effect).is_err() {
             return Ok(Hold::STAND_IN);
         }
-        let held = self.with_each(effect.sink, named).map(|amount| amount.unwrap_or(0));
+        let held = self.with_each(effect.sink, named).amounts;
         Ok(self.open_hold(ticket.and_then(|ticket| self.tickets.find(ticket)), effect, held))
     }
 
@@ -138,29 +136,19 @@ impl<S: Storage> Gate<S> {
     }
 
     /// `ticket` may have ended only if the sink is shadowed.
-    #[inline]
+    #[cfg_attr(feature = "speed", inline(always))]
     fn open_hold(&mut self, ticket: Option<Id>, effect: &Effect, held: Amounts) -> Hold {
         let Some(place) = self.hold_vacancy() else { return Hold::STAND_IN };
         let id = self.next_id();
-        let event = Event {
-            related: id,
-            amounts: held,
-            ..self.effect_event(ticket, effect, EventKind::Held)
-        };
+        let mut event = self.effect_event(ticket, effect, EventKind::Held);
+        (event.related, event.amounts) = (id, held);
         let owner = ticket.filter(|&id| self.tickets.rows[id].ended.is_none());
-        let mut drawn = [Drawn::default(); UNITS];
-        for unit in (0..self.policy.units.len()).filter(|&unit| held[unit] > 0) {
-            drawn[unit] =
-                self.set_aside(Payer { ticket: owner, account: event.account }, unit, held[unit]);
-        }
-        let tag = self.secret.tag(id);
         self.holds.rows[place] = Row {
             id,
-            tag,
             ticket: event.ticket,
             lapses: u64::MAX,
             held,
-            drawn,
+            drawn: [Drawn::NONE; _],
             owner: None,
             links: Links::NONE,
             principal: event.principal,
@@ -169,12 +157,19 @@ impl<S: Storage> Gate<S> {
             sink: event.sink,
             state: State::Open,
         };
+        for unit in 0..self.policy.units.len() {
+            let Row { account, held, .. } = &self.holds.rows[place];
+            if held[unit] > 0 {
+                let (payer, amount) = (Payer { ticket: owner, account: *account }, held[unit]);
+                self.holds.rows[place].drawn[unit] = self.set_aside(payer, unit, amount);
+            }
+        }
         self.holds.open += 1;
         self.give_hold(place, owner);
         if owner.is_none() {
             self.start_grace(place);
         }
         self.record.open(event, &Texts::name(effect.name.unwrap_or_default()));
-        Hold { place: place.index() as u64, tag }
+        Hold { place: place.index() as u64, tag: self.hold_tag(id) }
     }
 }
