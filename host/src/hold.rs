@@ -1,5 +1,6 @@
 //! A hold that is charged in full unless it is settled or released.
 
+use std::borrow::Borrow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use workticket::Effect;
@@ -9,44 +10,45 @@ use crate::gate::Gate;
 use crate::{RawHold, RawTicket};
 
 /// Budget set aside for one call. Dropping it charges what it holds, as the call may have been sent.
+///
+/// It reaches its gate through `G`. Any but the default spares a count of the gate's handles.
 #[derive(Debug)]
 #[must_use]
-pub struct Hold {
-    gate: Gate,
+pub struct Hold<G: Borrow<Gate> = Gate> {
+    gate: G,
     raw: RawHold,
     /// Only spares the drop a lock; the core decides who ends a hold first.
     ended: AtomicBool,
 }
 
-impl Gate {
+impl<G: Borrow<Gate>> Hold<G> {
     /// See [`Ticket::hold`](crate::Ticket::hold). This one also takes no ticket, or a test ticket.
-    #[inline]
-    pub fn hold(
-        &self,
+    #[inline(always)]
+    pub fn take(
+        gate: G,
         ticket: Option<RawTicket>,
         effect: &Effect,
         amounts: &[(&str, u64)],
-    ) -> Result<Hold, Error> {
-        let raw = self.raw().hold(ticket, effect, amounts)?;
-        Ok(Hold { gate: self.clone(), raw, ended: AtomicBool::new(false) })
+    ) -> Result<Self, Error> {
+        let raw = gate.borrow().raw().hold(ticket, effect, amounts)?;
+        Ok(Self { gate, raw, ended: AtomicBool::new(false) })
     }
-}
 
-impl Hold {
     /// Charges the real amounts, even if they are larger. A unit left out is charged as held.
     #[inline]
     pub fn settle(&self, amounts: &[(&str, u64)]) -> Result<(), Error> {
-        self.gate.raw().settle(self.raw, amounts).inspect(|()| self.ended.store(true, Relaxed))
+        self.gate().raw().settle(self.raw, amounts).inspect(|()| self.ended.store(true, Relaxed))
     }
 
     /// Gives it back, because nothing was sent.
     pub fn release(&self) -> Result<(), Error> {
-        self.gate.raw().release(self.raw).inspect(|()| self.ended.store(true, Relaxed))
+        self.gate().raw().release(self.raw).inspect(|()| self.ended.store(true, Relaxed))
     }
 
     /// The gate that it was taken at.
+    #[inline]
     pub fn gate(&self) -> &Gate {
-        &self.gate
+        self.gate.borrow()
     }
 
     /// Charges what it holds, unless it has already ended.
@@ -59,7 +61,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl<G: Borrow<Gate>> Drop for Hold<G> {
     #[inline]
     fn drop(&mut self) {
         // It fails only on a gate that this process may not use.

@@ -99,7 +99,7 @@ impl Ticket {
         amounts: &[(&str, u64)],
     ) -> Result<Hold, Error> {
         let effect = Effect { name, admission: Some(&self.admission), ..Effect::at(sink) };
-        self.gate.hold(Some(self.raw()), &effect, amounts)
+        Hold::take(self.gate.clone(), Some(self.raw()), &effect, amounts)
     }
 
     /// [Admits](Gate::admit) a request as this ticket's child. Keep this handle for as long as the
@@ -201,7 +201,9 @@ impl Ticket {
         }
     }
 
-    pub(crate) fn admission(&self) -> &Admission {
+    /// The facts about it that never change, for [`Effect::admission`].
+    #[inline]
+    pub fn admission(&self) -> &Admission {
         &self.admission
     }
 

@@ -18,7 +18,7 @@ struct Variable {
     reset: Py<PyAny>,
 }
 
-#[inline]
+#[inline(always)]
 fn variable(py: Python<'_>) -> PyResult<&'static Variable> {
     static VARIABLE: PyOnceLock<Variable> = PyOnceLock::new();
     VARIABLE.get_or_try_init(py, || {
@@ -37,7 +37,7 @@ fn variable(py: Python<'_>) -> PyResult<&'static Variable> {
 
 /// The current ticket, or `None`.
 #[pyfunction]
-#[inline]
+#[inline(always)]
 pub(crate) fn current(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     variable(py)?.get.bind(py).call0()
 }

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use workticket_host as host;
-use workticket_host::{Check, Code, Decision, Observed, Origin, RawTicket, Request};
+use workticket_host::{Check, Code, Decision, Limit, Observed, Origin, RawTicket, Request};
 
 use crate::convert::{Arg, OMITTED, duration, text, unknown};
 use crate::current::current;
@@ -30,16 +30,35 @@ struct Arguments<'a, 'py> {
     observed: Arg<'a, 'py>,
 }
 
+/// Room on the stack for a request's lists.
+struct Lists<'py> {
+    scope: Names<'py>,
+    facts: Names<'py>,
+    estimate: ByUnit<'py, u64>,
+    cap: ByUnit<'py, Limit>,
+}
+
+impl Lists<'_> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self {
+            scope: Names::new(),
+            facts: Names::new(),
+            estimate: ByUnit::new(),
+            cap: ByUnit::new(),
+        }
+    }
+}
+
 impl<'py> Arguments<'_, 'py> {
     #[inline(always)]
-    fn with_request<R>(
-        &self,
+    fn request<'r>(
+        &'r self,
         parent: Option<RawTicket>,
-        then: impl FnOnce(&Request) -> R,
-    ) -> PyResult<R> {
-        let (mut estimate, mut cap) = (ByUnit::new(), ByUnit::new());
-        let (mut scope, mut facts) = (Names::new(), Names::new());
-        Ok(then(&Request {
+        lists: &'r mut Lists<'py>,
+    ) -> PyResult<Request<'r>> {
+        let Lists { scope, facts, estimate, cap } = lists;
+        Ok(Request {
             principal: text(self.principal.as_borrowed(), "principal")?,
             kind: text(self.kind.as_borrowed(), "kind")?,
             parent,
@@ -55,24 +74,27 @@ impl<'py> Arguments<'_, 'py> {
             work_item: self.work_item.or_none().name("work_item")?,
             observed: self.observed.or_none().name("observed")?.map(observed).transpose()?,
             approval: None,
-        }))
+        })
     }
 
-    #[inline]
     fn decide(
         &self,
         gate: &host::Gate,
         parent: &Bound<'py, PyAny>,
         denials: Denials,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let py = parent.py();
-        let presented = Presented::new(gate, parent, "parent");
-        let parent = presented.as_ref().ok().and_then(Presented::own);
-        let asked = Asked { principal: self.principal, kind: self.kind, parent };
-        let decide = |request: &Request| asked.answer(gate.decide(request).or_raise(py)?, denials);
-        presented
-            .and_then(|presented| self.with_request(presented.raw(), decide))
-            .unwrap_or_else(|error| asked.answer(self.excuse(gate, error)?, denials))
+        let mut asked = Asked { principal: self.principal, kind: self.kind, parent: None, denials };
+        let malformed = match Presented::new(gate, parent, "parent") {
+            Ok(parent) => {
+                asked.parent = parent.own();
+                match self.request(parent.raw(), &mut Lists::new()) {
+                    Ok(ref request) => return asked.decide(gate, request),
+                    Err(error) => error,
+                }
+            }
+            Err(error) => error,
+        };
+        asked.answer(self.excuse(gate, malformed)?)
     }
 
     /// With every check shadowed, even a malformed call is only counted.
@@ -90,7 +112,7 @@ impl<'py> Arguments<'_, 'py> {
     ) -> PyResult<Bound<'py, PyDict>> {
         let py = parent.py();
         let parent = Presented::new(gate, parent, "parent")?.raw();
-        let verdicts = self.with_request(parent, |request| gate.explain(request))?.or_raise(py)?;
+        let verdicts = gate.explain(&self.request(parent, &mut Lists::new())?).or_raise(py)?;
         let verdicts =
             verdicts.map(|(check, code)| (check.name(), code.map_or("pass", Code::name)));
         verdicts.into_iter().chain([(Check::Hooks.name(), "not_run")]).into_py_dict(py)
@@ -109,9 +131,12 @@ fn observed(word: &str) -> PyResult<Observed> {
 }
 
 /// The parent defaults to the current ticket, so that nested work cannot escape.
-#[inline]
+#[inline(always)]
 fn parent_or_current<'py>(py: Python<'py>, parent: Arg<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-    parent.0.map_or_else(|| current(py), |parent| Ok(parent.to_owned()))
+    match parent.0 {
+        Some(parent) => Ok(parent.to_owned()),
+        None => current(py),
+    }
 }
 
 /// Declares a method that takes a request's arguments, so that they are listed once.

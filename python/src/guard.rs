@@ -48,7 +48,8 @@ impl Checkpoint {
         }
         let nothing: Few<_> = self.gate.units().iter().map(|unit| (unit.as_str(), 0)).collect();
         let effect = self.target.effect();
-        self.presented(ticket)?.hold(ticket.py(), &self.gate, &effect, &nothing).map(Some)
+        let hold = self.presented(ticket)?.hold(ticket.py(), &self.gate, &effect, &nothing);
+        hold.or_refuse(ticket.py(), &effect).map(Some)
     }
 
     /// Checks a ticket, and counts nothing.

@@ -1,5 +1,7 @@
 //! `Hold`.
 
+use std::borrow::Borrow;
+
 use pyo3::prelude::*;
 use workticket_host as host;
 
@@ -13,15 +15,22 @@ use crate::ticket::Ticket;
 #[pyclass(frozen, module = "workticket")]
 pub(crate) struct Hold {
     /// `None` for a malformed call that shadow mode let through.
-    inner: Option<host::Hold>,
-    /// Keeps the ticket from closing under it.
-    _ticket: Option<Py<Ticket>>,
+    pub(crate) inner: Option<host::Hold<Keeper>>,
 }
 
-impl Hold {
+/// What a hold keeps alive: its ticket, which must not close under it, or else just the gate.
+pub(crate) enum Keeper {
+    Ticket(Py<Ticket>),
+    Gate(host::Gate),
+}
+
+impl Borrow<host::Gate> for Keeper {
     #[inline]
-    pub(crate) fn new(inner: Option<host::Hold>, ticket: Option<&Bound<Ticket>>) -> Self {
-        Self { inner, _ticket: ticket.map(|ticket| ticket.clone().unbind()) }
+    fn borrow(&self) -> &host::Gate {
+        match self {
+            Self::Ticket(ticket) => ticket.get().inner.gate(),
+            Self::Gate(gate) => gate,
+        }
     }
 }
 
@@ -31,10 +40,10 @@ impl Hold {
     #[pyo3(signature = (amounts=OMITTED))]
     fn settle(&self, py: Python, amounts: Arg) -> PyResult<()> {
         let Some(hold) = &self.inner else { return Ok(()) };
-        let convert = || Ok(hold.settle(ByUnit::new().read(amounts, "amounts")?));
-        convert()
-            .or_else(|error| excuse(hold.gate(), py, error).map(|()| hold.finish()))?
-            .or_raise(py)
+        match ByUnit::new().read(amounts, "amounts") {
+            Ok(amounts) => hold.settle(amounts).or_raise(py),
+            Err(error) => excuse(hold.gate(), py, error).and_then(|()| hold.finish().or_raise(py)),
+        }
     }
 
     /// Give it back, because nothing was sent.

@@ -4,7 +4,7 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use workticket_host as host;
-use workticket_host::{Check, Code, Decision};
+use workticket_host::{Check, Code, Decision, Request};
 
 use crate::call_out::{CallOut, from_package};
 use crate::callbacks::{self, take_hook_error};
@@ -25,25 +25,42 @@ pub(crate) struct Asked<'a, 'py> {
     pub(crate) principal: &'a Bound<'py, PyAny>,
     pub(crate) kind: &'a Bound<'py, PyAny>,
     pub(crate) parent: Option<&'a Bound<'py, Ticket>>,
+    pub(crate) denials: Denials,
 }
 
 impl<'py> Asked<'_, 'py> {
-    #[inline(always)]
-    pub(crate) fn answer(
+    pub(crate) fn decide(
         &self,
-        decision: Decision,
-        denials: Denials,
+        gate: &host::Gate,
+        request: &Request,
     ) -> PyResult<Bound<'py, PyAny>> {
-        match decision {
-            Decision::Admitted(ticket) => {
-                if ticket.would_deny().is_some() {
-                    self.hook_error()?;
-                }
-                Bound::new(self.kind.py(), Ticket::new(ticket, self.parent)).map(Bound::into_any)
-            }
-            Decision::Denied(denial) => self.deny(denial, denials),
-            Decision::Escalated(escalation) => self.escalate(escalation, denials),
+        let decision = gate.decide_into(request, |ticket| self.wrap(ticket));
+        match decision.or_raise(self.kind.py())? {
+            Decision::Admitted(ticket) => self.admit(ticket?),
+            Decision::Denied(denial) => self.deny(denial),
+            Decision::Escalated(escalation) => self.escalate(escalation),
         }
+    }
+
+    pub(crate) fn answer(&self, decision: Decision) -> PyResult<Bound<'py, PyAny>> {
+        match decision {
+            Decision::Admitted(ticket) => self.admit(self.wrap(ticket)?),
+            Decision::Denied(denial) => self.deny(denial),
+            Decision::Escalated(escalation) => self.escalate(escalation),
+        }
+    }
+
+    #[inline(always)]
+    fn wrap(&self, ticket: host::Ticket) -> PyResult<Bound<'py, Ticket>> {
+        Bound::new(self.kind.py(), Ticket::new(ticket, self.parent))
+    }
+
+    #[inline(always)]
+    fn admit(&self, ticket: Bound<'py, Ticket>) -> PyResult<Bound<'py, PyAny>> {
+        if ticket.get().inner.would_deny().is_some() {
+            self.hook_error()?;
+        }
+        Ok(ticket.into_any())
     }
 
     /// The exception that a hook has just raised. One that is no error, such as Ctrl-C, goes on up.
@@ -56,9 +73,9 @@ impl<'py> Asked<'_, 'py> {
     }
 
     #[inline(never)]
-    fn deny(&self, denial: host::Denial, denials: Denials) -> PyResult<Bound<'py, PyAny>> {
+    fn deny(&self, denial: host::Denial) -> PyResult<Bound<'py, PyAny>> {
         let (py, cause) = (self.kind.py(), self.hook_error()?);
-        if denials == Denials::Return {
+        if self.denials == Denials::Return {
             let asked = Some((self.principal.clone().unbind(), self.kind.clone().unbind()));
             return logged(Bound::new(py, Denial { denial, asked })?.into_any());
         }
@@ -70,11 +87,11 @@ impl<'py> Asked<'_, 'py> {
     }
 
     #[cold]
-    fn escalate(&self, inner: host::Escalation, denials: Denials) -> PyResult<Bound<'py, PyAny>> {
+    fn escalate(&self, inner: host::Escalation) -> PyResult<Bound<'py, PyAny>> {
         let escalation =
             Escalation { inner, parent: self.parent.map(|parent| parent.clone().unbind()) };
         let escalation = Bound::new(self.kind.py(), escalation)?.into_any();
-        if denials == Denials::Return {
+        if self.denials == Denials::Return {
             return Ok(escalation);
         }
         let exception = self.exception(APPROVAL_REQUIRED)?;
@@ -182,8 +199,9 @@ impl Escalation {
             principal: &principal,
             kind: &kind,
             parent: self.parent.as_ref().map(|parent| parent.bind(py)),
+            denials: Denials::Return,
         };
-        asked.answer(self.inner.redeem().or_raise(py)?, Denials::Return)
+        asked.answer(self.inner.redeem().or_raise(py)?)
     }
 
     fn _on_answer(&self, py: Python, callback: Py<PyAny>) -> PyResult<()> {

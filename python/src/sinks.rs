@@ -9,7 +9,7 @@ use crate::convert::{Arg, OMITTED, sink, wrong_type};
 use crate::current::current;
 use crate::errors::OrRaise;
 use crate::gate::Gate;
-use crate::hold::Hold;
+use crate::hold::{Hold, Keeper};
 use crate::lists::ByUnit;
 use crate::testing::TestTicket;
 use crate::ticket::Ticket;
@@ -23,7 +23,7 @@ pub(crate) enum Presented<'a, 'py> {
 }
 
 impl<'a, 'py> Presented<'a, 'py> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         gate: &host::Gate,
         value: &'a Bound<'py, PyAny>,
@@ -70,19 +70,26 @@ impl<'a, 'py> Presented<'a, 'py> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hold(
         &self,
         py: Python,
         gate: &host::Gate,
         effect: &Effect,
         amounts: &[(&str, u64)],
-    ) -> PyResult<Hold> {
-        let hold = match self {
-            Self::Own(ticket) => ticket.get().inner.hold(effect.sink, effect.name, amounts),
-            _ => self.with_call_site(py, effect, |effect| gate.hold(self.raw(), effect, amounts)),
+    ) -> Result<Hold, Error> {
+        let inner = match self {
+            Self::Own(ticket) => {
+                let (keeper, own) =
+                    (Keeper::Ticket((*ticket).clone().unbind()), &ticket.get().inner);
+                let effect = Effect { admission: Some(own.admission()), ..*effect };
+                host::Hold::take(keeper, Some(own.raw()), &effect, amounts)?
+            }
+            _ => self.with_call_site(py, effect, |effect| {
+                host::Hold::take(Keeper::Gate(gate.clone()), self.raw(), effect, amounts)
+            })?,
         };
-        Ok(Hold::new(Some(hold.or_refuse(py, effect)?), self.own()))
+        Ok(Hold { inner: Some(inner) })
     }
 
     /// A call with no ticket is put down to where it was made, for whoever must give it one.
@@ -126,20 +133,22 @@ impl<'a, 'py> Presented<'a, 'py> {
     fn hold_arguments(
         &self,
         gate: &host::Gate,
-        at: &Bound<PyAny>,
-        amounts: Arg,
+        at: &Bound<'py, PyAny>,
+        amounts: Arg<'_, 'py>,
         name: Arg,
-    ) -> PyResult<Hold> {
-        let py = at.py();
-        let convert = || {
-            Ok(self.hold(
-                py,
-                gate,
-                &effect(at, name, OMITTED)?,
-                ByUnit::new().read(amounts, "amounts")?,
-            ))
+    ) -> PyResult<Bound<'py, Hold>> {
+        let (py, mut buffer) = (at.py(), ByUnit::new());
+        let malformed = match effect(at, name, OMITTED) {
+            Ok(effect) => match buffer.read(amounts, "amounts") {
+                Ok(amounts) => {
+                    let hold = self.hold(py, gate, &effect, amounts);
+                    return Bound::new(py, hold.or_refuse(py, &effect)?);
+                }
+                Err(error) => error,
+            },
+            Err(error) => error,
         };
-        convert().unwrap_or_else(|error| excuse(gate, py, error).map(|()| Hold::new(None, None)))
+        excuse(gate, py, malformed).and_then(|()| Bound::new(py, Hold { inner: None }))
     }
 }
 
@@ -198,7 +207,12 @@ impl Ticket {
 
     /// Check the ticket, then set `amounts` aside for one call.
     #[pyo3(signature = (sink, amounts, name=OMITTED))]
-    fn hold(this: &Bound<Self>, sink: &Bound<PyAny>, amounts: Arg, name: Arg) -> PyResult<Hold> {
+    fn hold<'py>(
+        this: &Bound<'py, Self>,
+        sink: &Bound<'py, PyAny>,
+        amounts: Arg<'_, 'py>,
+        name: Arg,
+    ) -> PyResult<Bound<'py, Hold>> {
         Presented::Own(this).hold_arguments(this.get().inner.gate(), sink, amounts, name)
     }
 }
@@ -229,7 +243,12 @@ impl Gate {
 
     /// `Ticket.hold` on the current ticket.
     #[pyo3(signature = (sink, amounts, name=OMITTED))]
-    fn hold(&self, sink: &Bound<PyAny>, amounts: Arg, name: Arg) -> PyResult<Hold> {
+    fn hold<'py>(
+        &self,
+        sink: &Bound<'py, PyAny>,
+        amounts: Arg<'_, 'py>,
+        name: Arg,
+    ) -> PyResult<Bound<'py, Hold>> {
         Presented::new(&self.inner, &current(sink.py())?, "the current ticket")?.hold_arguments(
             &self.inner,
             sink,

@@ -32,9 +32,9 @@ pub struct HookRequest<'a> {
 /// What became of a request.
 #[derive(Debug)]
 #[must_use]
-pub enum Decision {
+pub enum Decision<T = Ticket> {
     /// The work may start.
-    Admitted(Ticket),
+    Admitted(T),
     /// It may not.
     Denied(Denial),
     /// It waits for an operator.
@@ -58,9 +58,20 @@ impl Gate {
     /// Decides a request. An error is the caller's bug, never a verdict.
     #[inline(always)]
     pub fn decide(&self, request: &Request) -> Result<Decision, Error> {
+        self.decide_into(request, |ticket| ticket)
+    }
+
+    /// Like [`decide`](Self::decide), for a binding that keeps the ticket inside an object of its
+    /// own. Moving a ticket out of a `Decision` instead would cost a fifth of the whole call.
+    #[inline(always)]
+    pub fn decide_into<T>(
+        &self,
+        request: &Request,
+        wrap: impl FnOnce(Ticket) -> T,
+    ) -> Result<Decision<T>, Error> {
         Ok(match self.outcome(request, For::Handle)? {
             Outcome::Admitted(admission) => {
-                Decision::Admitted(Ticket::new(self.clone(), admission))
+                Decision::Admitted(wrap(Ticket::new(self.clone(), admission)))
             }
             Outcome::Denied(denial) => Decision::Denied(denial),
             Outcome::Escalated(id) => Decision::Escalated(self.escalation(id, request)?),

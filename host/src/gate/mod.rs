@@ -302,6 +302,8 @@ impl Gate {
             let due = state.take_due(self.units());
             drop(guard);
             run(due);
+        } else {
+            drop(guard);
         }
         result
     }

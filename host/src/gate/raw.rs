@@ -47,23 +47,19 @@ impl Gate {
         })
     }
 
-    #[inline]
-    fn resolve_name(&self, sink: Sink, name: &str) -> Access {
-        let (_, epoch) = self.0.nameless[0].access().to_words();
-        let through_cache = |cached: &RefCell<_>| match &mut *cached.borrow_mut() {
-            Some(Cached { owner, resolver }) if *owner == (self.0.serial, epoch) => {
-                resolver.access(sink, Some(name))
-            }
-            stale => {
-                let fresh =
-                    Cached { owner: (self.0.serial, epoch), resolver: self.0.resolver.load_full() };
-                stale.insert(fresh).resolver.access(sink, Some(name))
-            }
+    #[inline(always)]
+    fn passes_name(&self, ticket: Ticket, sink: Sink, name: &str) -> bool {
+        let owner = (self.0.serial, self.0.nameless[0].access().to_words().1);
+        let through_cache = |cached: &RefCell<Option<Cached>>| {
+            let mut cached = cached.borrow_mut();
+            let Cached { resolver, .. } = match &mut *cached {
+                Some(fresh) if fresh.owner == owner => fresh,
+                stale => stale.insert(Cached { owner, resolver: self.0.resolver.load_full() }),
+            };
+            self.passes(ticket, &resolver.access(sink, Some(name)))
         };
         // It fails only while the thread exits.
-        RESOLVER
-            .try_with(through_cache)
-            .unwrap_or_else(|_| self.0.resolver.load().access(sink, Some(name)))
+        RESOLVER.try_with(through_cache).unwrap_or(false)
     }
 
     #[inline(always)]
@@ -94,15 +90,14 @@ impl Raw<'_> {
     /// yet a refusal: [`check`](Self::check) decides.
     #[inline(always)]
     pub fn passes(self, ticket: Ticket, sink: Sink, name: Option<&str>) -> bool {
-        let access = match name {
-            None => self.0.0.nameless[sink as usize - 1].access(),
-            Some(name) => self.0.resolve_name(sink, name),
-        };
-        self.0.passes(ticket, &access)
+        match name {
+            None => self.passes_target(ticket, &self.0.0.nameless[sink as usize - 1]),
+            Some(name) => self.0.passes_name(ticket, sink, name),
+        }
     }
 
     /// Like [`passes`](Self::passes), and wait-free.
-    #[inline]
+    #[inline(always)]
     pub fn passes_target(self, ticket: Ticket, target: &Target) -> bool {
         self.0.passes(ticket, &target.access())
     }
