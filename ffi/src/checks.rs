@@ -80,8 +80,10 @@ pub extern "C" fn wt_check(
     sink: MaybeUninit<wt_sink>,
     name: wt_text,
 ) -> wt_result {
-    if name.is_null()
-        && let Some(known) = Sink::from_number(words::number(sink))
+    if !name.is_null() {
+        return check_name(gate, ticket, sink, name);
+    }
+    if let Some(known) = Sink::from_number(words::number(sink))
         && surely(gate, |gate| gate.raw().passes(ticket.into(), known, None))
     {
         return wt_result::WT_OK;
@@ -89,7 +91,23 @@ pub extern "C" fn wt_check(
     check_in_full(gate, ticket, sink, name)
 }
 
-/// Apart, so that the lean route pays for none of its stack.
+#[inline(never)]
+fn check_name(
+    gate: wt_gate,
+    ticket: wt_ticket,
+    sink: MaybeUninit<wt_sink>,
+    name: wt_text,
+) -> wt_result {
+    if let Some(known) = Sink::from_number(words::number(sink))
+        && let Some(name) = name.ascii()
+        && surely(gate, |gate| gate.raw().passes(ticket.into(), known, Some(name)))
+    {
+        return wt_result::WT_OK;
+    }
+    check_in_full(gate, ticket, sink, name)
+}
+
+/// Apart, so that the lean routes pay for none of its stack.
 #[inline(never)]
 fn check_in_full(
     gate: wt_gate,

@@ -184,9 +184,10 @@ pub unsafe extern "C" fn wt_top_up(
     count: usize,
 ) -> wt_result {
     call(gate, |gate| {
+        let mut room = Named::new();
         // SAFETY: the header's rule on pointers.
-        let amounts = unsafe { Named::read(amounts, count) }?;
-        Ok(gate.top_up(account.required("account")?, amounts.pairs())?)
+        let amounts = unsafe { room.read(amounts, count) }?;
+        Ok(gate.top_up(account.required("account")?, amounts)?)
     })
 }
 

@@ -73,16 +73,15 @@ impl wt_request {
     #[inline]
     fn convert<R>(&self, then: impl FnOnce(&Request) -> Result<R, Failure>) -> Result<R, Failure> {
         let (scope, facts) = (self.scope.optional("scope")?, self.facts.optional("facts")?);
-        let estimate = Named::new(&self.estimate, u64::from)?;
-        let cap = Named::new(&self.cap, to_limit)?;
+        let (mut estimate, mut cap) = (Named::new(), Named::new());
         then(&Request {
             // SAFETY: the header's rule on pointers.
             parent: unsafe { self.parent.as_ref() }.map(|&parent| parent.into()),
             scope: scope.as_deref(),
             clearance: self.clearance.optional("clearance")?,
             account: self.account.optional("account")?,
-            estimate: estimate.pairs(),
-            cap: cap.pairs(),
+            estimate: estimate.fill(&self.estimate, u64::from)?,
+            cap: cap.fill(&self.cap, to_limit)?,
             ttl: (self.ttl_ns != 0).then(|| Duration::from_nanos(self.ttl_ns)),
             origin: words::origin(self.origin)?,
             facts: facts.as_deref().unwrap_or_default(),

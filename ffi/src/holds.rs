@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 
+use smallvec::SmallVec;
 use workticket_host::{Limit, RawHold, limits};
 
 use crate::checks::effect;
@@ -44,40 +45,43 @@ pub(crate) fn from_limit(limit: Limit) -> u64 {
     limit.get().unwrap_or(WT_UNLIMITED)
 }
 
-/// Amounts as the gate takes them.
-pub(crate) struct Named<'a, T> {
-    pairs: [(&'a str, T); WT_MAX_UNITS],
-    len: usize,
-}
+/// Room on the stack for amounts as the gate takes them.
+pub(crate) struct Named<'a, T>(SmallVec<[(&'a str, T); WT_MAX_UNITS]>);
 
-impl<'a, T: Copy> Named<'a, T> {
+impl<'a, T> Named<'a, T> {
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self(SmallVec::new())
+    }
+
     /// Skips those that are zeroed.
-    #[inline]
-    pub(crate) fn new(amounts: &'a [wt_amount], convert: fn(u64) -> T) -> Result<Self, Failure> {
-        let mut named = Self { pairs: [("", convert(0)); _], len: 0 };
+    #[inline(always)]
+    pub(crate) fn fill(
+        &mut self,
+        amounts: &'a [wt_amount],
+        convert: fn(u64) -> T,
+    ) -> Result<&[(&'a str, T)], Failure> {
         for given in amounts.iter().filter(|given| !given.unit.is_null() || given.amount != 0) {
-            named.pairs[named.len] = (given.unit.required("unit")?, convert(given.amount));
-            named.len += 1;
+            self.0.push((given.unit.required("unit")?, convert(given.amount)));
         }
-        Ok(named)
-    }
-
-    #[inline]
-    pub(crate) fn pairs(&self) -> &[(&'a str, T)] {
-        &self.pairs[..self.len]
+        Ok(&self.0)
     }
 }
 
-impl Named<'_, u64> {
+impl<'a> Named<'a, u64> {
     /// # Safety
-    /// `amounts` is null or has `count` items, which outlive the result.
-    #[inline]
-    pub(crate) unsafe fn read(amounts: *const wt_amount, count: usize) -> Result<Self, Failure> {
+    /// `amounts` is null or has `count` items, which outlive `self`.
+    #[inline(always)]
+    pub(crate) unsafe fn read(
+        &mut self,
+        amounts: *const wt_amount,
+        count: usize,
+    ) -> Result<&[(&'a str, u64)], Failure> {
         if count > WT_MAX_UNITS {
             return Err(Failure::argument("count is more than WT_MAX_UNITS"));
         }
         // SAFETY: passed on from the caller.
-        Self::new(unsafe { slice(amounts, count, "amounts") }?, u64::from)
+        self.fill(unsafe { slice(amounts, count, "amounts") }?, u64::from)
     }
 }
 
@@ -96,12 +100,12 @@ pub unsafe extern "C" fn wt_hold_take(
 ) -> wt_result {
     boundary(|| {
         let hold = cleared(hold, wt_hold::default(), "hold")?;
+        let mut room = Named::new();
         // SAFETY: the header's rule on pointers.
-        let amounts = unsafe { Named::read(amounts, count) }?;
+        let amounts = unsafe { room.read(amounts, count) }?;
         with(gate, |gate| {
             let effect = effect(sink, &name)?;
-            hold.opaque =
-                gate.raw().hold(Some(ticket.into()), &effect, amounts.pairs())?.to_words();
+            hold.opaque = gate.raw().hold(Some(ticket.into()), &effect, amounts)?.to_words();
             Ok(())
         })
     })
@@ -117,9 +121,10 @@ pub unsafe extern "C" fn wt_hold_settle(
     count: usize,
 ) -> wt_result {
     call(gate, |gate| {
+        let mut room = Named::new();
         // SAFETY: the header's rule on pointers.
-        let amounts = unsafe { Named::read(amounts, count) }?;
-        Ok(gate.raw().settle(RawHold::from_words(hold.opaque), amounts.pairs())?)
+        let amounts = unsafe { room.read(amounts, count) }?;
+        Ok(gate.raw().settle(RawHold::from_words(hold.opaque), amounts)?)
     })
 }
 

@@ -33,9 +33,22 @@ impl wt_text {
         (!self.is_null()).then(|| unsafe { CStr::from_ptr(self.0) })
     }
 
+    /// `None` if it is NULL or not ASCII. On a short name this is several times quicker than the
+    /// full test for UTF-8.
+    #[inline(always)]
+    pub(crate) fn ascii(&self) -> Option<&str> {
+        let bytes = self.bytes()?.to_bytes();
+        // SAFETY: ASCII is UTF-8.
+        bytes.is_ascii().then(|| unsafe { str::from_utf8_unchecked(bytes) })
+    }
+
     #[inline]
     pub(crate) fn optional(&self, what: &str) -> Result<Option<&str>, Failure> {
-        self.bytes().map(|text| utf8(text.to_bytes(), what)).transpose()
+        match self.ascii() {
+            Some(text) => Ok(Some(text)),
+            None => (self.bytes().map(CStr::to_str).transpose())
+                .map_err(|error| Failure::argument(format_args!("{what}: {error}"))),
+        }
     }
 
     #[inline]
@@ -47,15 +60,6 @@ impl wt_text {
     pub(crate) fn lossy(&self) -> Cow<'_, str> {
         self.bytes().unwrap_or_default().to_string_lossy()
     }
-}
-
-#[inline]
-fn utf8<'a>(bytes: &'a [u8], what: &str) -> Result<&'a str, Failure> {
-    if bytes.is_ascii() {
-        // SAFETY: ASCII is UTF-8. On a short name this test is several times quicker than the full one.
-        return Ok(unsafe { str::from_utf8_unchecked(bytes) });
-    }
-    str::from_utf8(bytes).map_err(|error| Failure::argument(format_args!("{what}: {error}")))
 }
 
 impl wt_names {
