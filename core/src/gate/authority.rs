@@ -160,10 +160,9 @@ impl<S: Storage> Gate<S> {
 
     pub(super) fn live_case<'a>(&'a self, id: Id, ask: &'a Ask) -> Case<'a, S> {
         let row = &self.tickets.rows[id];
-        let inherited = row.parent.and_then(|parent| self.tickets.rows[parent].work_item);
         Case {
             approval: row.has(flag::APPROVED).then_some(ApprovalState::Approved),
-            work_item: self.work_items.rules([row.work_item, inherited], row.kind),
+            work_item: self.work_item_rules(row.work_item, row.parent, row.kind),
             ..self.bare_case(ask, Ok(row.parent))
         }
     }

@@ -240,9 +240,8 @@ impl<S: Storage> Gate<S> {
         let parent = request.parent.map_or(Ok(None), |parent| self.present(parent));
         let mut case = Case { approval, hooks, ..self.bare_case(ask, parent) };
         if self.work_items.any_restricted() {
-            let inherited = case.live_parent().and_then(|id| self.tickets.rows[id].work_item);
             let own = request.work_item.and_then(|name| self.work_items.named(name));
-            case.work_item = self.work_items.rules([own, inherited], ask.kind);
+            case.work_item = self.work_item_rules(own, case.live_parent(), ask.kind);
         }
         if ask.who.principal().is_none() {
             case.agent_stopped = self.roster.has_stop(request.principal);

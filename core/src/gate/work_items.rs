@@ -67,16 +67,6 @@ impl<S: Storage> WorkItems<S> {
         self.table.room() > 0 || self.named(name).is_some()
     }
 
-    /// A child answers to its parent's work item as well as its own.
-    pub(super) fn rules(&self, items: [Option<Id>; 2], kind: KindId) -> WorkItemRules {
-        let mut rules = WorkItemRules::default();
-        for item in items.into_iter().flatten().map(|item| &self.table[item]) {
-            rules.withheld |= item.withheld;
-            rules.blocked |= item.only_kinds.as_ref().is_some_and(|kinds| !kinds.contains(&kind));
-        }
-        rules
-    }
-
     /// Counts one more ticket on the item that it names, or else on the one that it inherits.
     #[cfg_attr(feature = "speed", inline(always))]
     pub(super) fn join(&mut self, name: Option<&str>, inherited: Option<Id>) -> Option<Id> {
@@ -121,6 +111,25 @@ impl<S: Storage> WorkItems<S> {
 }
 
 impl<S: Storage> Gate<S> {
+    /// Work answers to the item of each of its ancestors, as well as to its own.
+    pub(super) fn work_item_rules(
+        &self,
+        own: Option<Id>,
+        parent: Option<Id>,
+        kind: KindId,
+    ) -> WorkItemRules {
+        if !self.work_items.any_restricted() {
+            return WorkItemRules::default();
+        }
+        let above = self.tickets.lineage(parent).filter_map(|id| self.tickets.rows[id].work_item);
+        let mut rules = WorkItemRules::default();
+        for item in own.into_iter().chain(above).map(|item| &self.work_items.table[item]) {
+            rules.withheld |= item.withheld;
+            rules.blocked |= item.only_kinds.as_ref().is_some_and(|kinds| !kinds.contains(&kind));
+        }
+        rules
+    }
+
     /// Replaces the restriction on a work item. The host works it out elsewhere, at its own pace;
     /// decisions only read it.
     pub fn restrict<'a>(

@@ -44,3 +44,17 @@ fn a_block_keeps_out_new_work_and_renewals_and_lets_running_work_finish() {
     assert!(ship.passes(running, MODEL));
     ship.admit(Request { kind: "run", ..TASK });
 }
+
+#[test]
+fn a_block_reaches_past_descendants_that_name_other_items() {
+    let mut ship = ship();
+    let mut ticket = ship.admit(TASK);
+    for item in ["subtask", "step"] {
+        ticket = ship.admit(Request { work_item: Some(item), ..under(ticket, TASK) });
+    }
+    let nothing = Restriction { only_kinds: Some(&[]), ..Default::default() };
+    ship.gate.restrict("task", &nothing, ship.now).unwrap();
+    assert_eq!(ship.denied(under(ticket, turn("wes"))), Code::WorkItemBlocked);
+    assert_eq!(ship.gate.renew(ticket, ship.now).unwrap_err().code, Code::WorkItemBlocked);
+    ship.admit(Request { work_item: Some("step"), ..TASK });
+}
