@@ -41,12 +41,13 @@ impl Checkpoint {
     }
 
     /// Checks a ticket at the start of a call. Where calls are counted, returns this one's hold.
-    #[inline]
+    #[inline(always)]
     fn enter(&self, ticket: &Bound<PyAny>) -> PyResult<Option<Hold>> {
         if !self.is_counted {
             return self.check(ticket).map(|()| None);
         }
-        let nothing: Few<_> = self.gate.units().iter().map(|unit| (unit.as_str(), 0)).collect();
+        let mut nothing = Few::new();
+        self.gate.units().iter().for_each(|unit| nothing.push((unit.as_str(), 0)));
         let effect = self.target.effect();
         let hold = self.presented(ticket)?.hold(ticket.py(), &self.gate, &effect, &nothing);
         hold.or_refuse(ticket.py(), &effect).map(Some)
