@@ -88,7 +88,8 @@ pub enum Field {
     Detail,
 }
 
-pub(super) const FRAGMENT_BYTES: usize = 72;
+/// As many as fit in the room that an entry needs for an event.
+pub(super) const FRAGMENT_BYTES: usize = size_of::<Event>() - 8;
 
 /// A piece of one of the texts of the event before it. It may end inside a character.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +105,10 @@ impl Fragment {
         let mut bytes = [0; FRAGMENT_BYTES];
         bytes[..piece.len()].copy_from_slice(piece);
         Self { bytes, len: piece.len() as u8, field }
+    }
+
+    pub(super) fn is(&self, field: Field, piece: &[u8]) -> bool {
+        self.field == field && self.bytes() == piece
     }
 
     /// Its bytes. Those of all the fragments of one field, joined, are UTF-8.

@@ -47,10 +47,11 @@ impl<'a> Texts<'a> {
         ]
     }
 
-    fn fragments(&self) -> impl Iterator<Item = Fragment> {
-        self.fields().into_iter().flat_map(|(field, text)| {
-            text.chunks(FRAGMENT_BYTES).map(move |piece| Fragment::new(field, piece))
-        })
+    /// Shows `visit` each piece that takes an entry of its own.
+    fn each_piece(&self, mut visit: impl FnMut(Field, &[u8])) {
+        for &(field, text) in &self.fields() {
+            text.chunks(FRAGMENT_BYTES).for_each(|piece| visit(field, piece));
+        }
     }
 
     /// The entries that an event with these texts takes.
@@ -132,9 +133,9 @@ impl<S: Storage> Record<S> {
     /// Hands over about `most` entries that were not taken before, in one or two runs, and frees
     /// their room. It never parts an event from its text. Returns how many it handed over.
     pub fn take(&mut self, most: usize, utc: u64, mut receive: impl FnMut(&[Entry])) -> usize {
-        let from = self.taken.max(self.pushed.saturating_sub(self.size as u64));
+        let from = self.first_untaken();
         let mut to = self.pushed.min(from.saturating_add(most as u64));
-        while to < self.pushed && matches!(self.entries[self.place(to)], Entry::Text(_)) {
+        while self.text_at(to).is_some() {
             to += 1;
         }
         let (start, count) = (self.place(from), (to - from) as usize);
@@ -151,7 +152,7 @@ impl<S: Storage> Record<S> {
     /// Hands over every entry that was not taken before, and copies none: the ring's table changes
     /// places with `spare`, whose contents do not matter. Returns where in `spare` they now are.
     pub fn exchange(&mut self, spare: &mut S::PerEvent<Entry>, utc: u64) -> Range<usize> {
-        let from = self.taken.max(self.pushed.saturating_sub(self.size as u64));
+        let from = self.first_untaken();
         let (mut start, count) = (self.place(from), (self.pushed - from) as usize);
         core::mem::swap(&mut self.entries, spare);
         if start + count > self.size {
@@ -235,13 +236,14 @@ impl<S: Storage> Record<S> {
 
     /// Like [`write_sparingly`](Self::write_sparingly), but a repeat only adds to a count.
     pub(crate) fn write_refusal(&mut self, event: Event, texts: &Texts) {
-        if self.foldable.into_iter().any(|position| self.fold(position, &event, texts)) {
+        if (0..FOLDS).any(|recent| self.fold(self.foldable[recent], &event, texts)) {
             return;
         }
         let position = self.pushed;
-        if self.write_sparingly(event, texts) {
-            self.foldable.rotate_right(1);
-            self.foldable[0] = position + 1;
+        if self.write_sparingly(event, texts)
+            && let Some(oldest) = self.foldable.iter_mut().min()
+        {
+            *oldest = position + 1;
         }
     }
 
@@ -265,8 +267,7 @@ impl<S: Storage> Record<S> {
     }
 
     fn fold(&mut self, position_plus_one: u64, event: &Event, texts: &Texts) -> bool {
-        let oldest = self.taken.max(self.pushed.saturating_sub(self.size as u64));
-        if position_plus_one <= oldest {
+        if position_plus_one <= self.first_untaken() {
             return false;
         }
         let place = self.place(position_plus_one - 1);
@@ -277,18 +278,33 @@ impl<S: Storage> Record<S> {
             && *first
                 == Event { at: first.at, count: first.count, latency: first.latency, ..*event }
             && first.count < u32::MAX
-            && self.texts_at(position_plus_one).eq(texts.fragments());
+            && self.has_texts_at(position_plus_one, texts);
         if let (true, Entry::Event(first)) = (repeats, &mut self.entries[place]) {
             first.count += 1;
         }
         repeats
     }
 
-    fn texts_at(&self, position: u64) -> impl Iterator<Item = Fragment> {
-        (position..self.pushed).map_while(|position| match self.entries[self.place(position)] {
+    /// Whether the entries from `position` up to the next event are just these texts.
+    fn has_texts_at(&self, mut position: u64, texts: &Texts) -> bool {
+        let mut same = true;
+        texts.each_piece(|field, piece| {
+            same &= self.text_at(position).is_some_and(|text| text.is(field, piece));
+            position += 1;
+        });
+        same && self.text_at(position).is_none()
+    }
+
+    fn text_at(&self, position: u64) -> Option<&Fragment> {
+        match (position < self.pushed).then(|| &self.entries[self.place(position)])? {
             Entry::Text(fragment) => Some(fragment),
             Entry::Event(_) => None,
-        })
+        }
+    }
+
+    /// The position of the oldest entry that is neither taken nor overwritten.
+    fn first_untaken(&self) -> u64 {
+        self.taken.max(self.pushed.saturating_sub(self.size as u64))
     }
 
     #[inline]
@@ -309,7 +325,7 @@ impl<S: Storage> Record<S> {
     }
 
     fn push_texts(&mut self, texts: &Texts) {
-        texts.fragments().for_each(|fragment| self.push_entry(Entry::Text(fragment)));
+        texts.each_piece(|field, piece| self.push_entry(Entry::Text(Fragment::new(field, piece))));
     }
 
     #[cfg_attr(feature = "speed", inline(always))]
