@@ -1,15 +1,16 @@
 //! The sizes past which the gate refuses with [`Error::Limit`](crate::Error::Limit).
 
-/// Units in a policy.
-pub const UNITS: usize = 4;
+/// Units in a policy: one without the feature `four-units`.
+pub const UNITS: usize = if cfg!(feature = "four-units") { 4 } else { 1 };
 /// Classes in a policy.
 pub const CLASSES: usize = 64;
 /// Facts in a policy, `peer_admitted` among them.
 pub const FACTS: usize = 32;
 /// Ranks in a policy, and likewise clearances.
 pub const LEVELS: usize = 255;
-/// Kinds that a gate sees over all its reloads, and likewise accounts.
-pub const KINDS: usize = 65_535;
+/// Kinds that a gate sees over all its reloads, and likewise accounts: 254 without the feature
+/// `large-tables`.
+pub const KINDS: usize = if cfg!(feature = "large-tables") { 65_535 } else { 254 };
 /// The largest `max_depth`.
 pub const DEPTH: usize = 64;
 /// Bytes in a name, a pattern or a work item.

@@ -113,8 +113,10 @@ pub trait Storage: Sized {
     type PerPrincipal<T>: Table<T>;
     /// An item for each id, alias and callsign, and each principal that a stop marks.
     type PerName<T>: Table<T>;
-    /// An item for each name that the policy declares, or each pattern.
+    /// An item for each name that the policy declares.
     type PerWord<T>: Table<T>;
+    /// An item for each pattern but `*`.
+    type PerPattern<T>: Table<T>;
     /// An item for each rank, kind or rule.
     type PerRule<T>: Table<T>;
     /// An item for each account, system principal, approval, live key or live work item.
@@ -130,6 +132,7 @@ pub trait Storage: Sized {
 /// `TALLIES` is `TICKETS` times the number of units in the policy. The other sizes count what
 /// the table of that name in [`Storage`] counts, and `TEXT` is the longest name, up to 255 bytes.
 /// With `EXTRAS` at 0, most of the code for accounts, approvals, keys and work items is left out.
+/// Without the feature `large-tables`, no table of tickets, holds, names or words holds over 254.
 pub struct Fixed<
     'slots,
     const TICKETS: usize,
@@ -142,6 +145,7 @@ pub struct Fixed<
     const EXTRAS: usize = 2,
     const EVENTS: usize = 16,
     const TEXT: usize = 31,
+    const PATTERNS: usize = WORDS,
 >(PhantomData<&'slots ()>);
 
 impl<
@@ -156,6 +160,7 @@ impl<
     const EXTRAS: usize,
     const EVENTS: usize,
     const TEXT: usize,
+    const PATTERNS: usize,
 > Storage
     for Fixed<
         'slots,
@@ -169,6 +174,7 @@ impl<
         EXTRAS,
         EVENTS,
         TEXT,
+        PATTERNS,
     >
 {
     type Slots = &'slots [Slot];
@@ -180,6 +186,7 @@ impl<
     type PerPrincipal<T> = heapless::Vec<T, PRINCIPALS>;
     type PerName<T> = heapless::Vec<T, NAMES>;
     type PerWord<T> = heapless::Vec<T, WORDS>;
+    type PerPattern<T> = heapless::Vec<T, PATTERNS>;
     type PerRule<T> = heapless::Vec<T, RULES>;
     type PerExtra<T> = heapless::Vec<T, EXTRAS>;
     type PerEvent<T> = heapless::Vec<T, EVENTS>;

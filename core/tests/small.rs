@@ -1,6 +1,11 @@
 //! The core without its default features, as firmware has it. `make test-small` runs these.
 
-#![cfg(not(any(feature = "ipv6", feature = "unicode-callsigns")))]
+#![cfg(not(any(
+    feature = "four-units",
+    feature = "ipv6",
+    feature = "large-tables",
+    feature = "unicode-callsigns"
+)))]
 
 use workticket::*;
 
@@ -38,4 +43,49 @@ fn what_was_left_out_is_refused() -> Result<(), Error<'static>> {
         assert!(matches!(outcome, Outcome::Denied(Denial { check: Check::Capacity, .. })));
     }
     Ok(())
+}
+
+#[test]
+fn tables_are_refused_past_what_a_narrow_index_reaches() -> Result<(), Error<'static>> {
+    type Oversized<'a> = Fixed<'a, 300, 300, 300, 4, 300>;
+    let declare = |policy: &mut PolicyBuilder<Oversized>| {
+        policy.rank("ensign")?;
+        policy.unit("joules", &[], None)?;
+        policy.class("think", false)?;
+        policy.pattern("think", Sink::Model, "*")?;
+        policy.grant("ensign", "think")?;
+        policy.kind("turn", &KindSpec::default())
+    };
+    let (slots, now) = ([const { Slot::new() }; 255], Now::default());
+    let (config, mut place) = (Config::new([7; 32]), None);
+    let too_many = Gate::new_in(&mut place, declare, &slots[..], (), &config, now);
+    assert_eq!((too_many, place.is_some()), (Err(Error::Full("tickets")), false));
+    Gate::new_in(&mut place, declare, &slots[..254], (), &config, now)?;
+    let gate = place.as_mut().unwrap();
+
+    let names = Vec::from_iter((0..64 * 4).map(|number| &*number.to_string().leak()));
+    let enrolled = ["a", "b", "c", "d"].iter().zip(names.chunks(64)).map(|(id, aliases)| {
+        let change =
+            Enrollment { rank: Some("ensign"), aliases: Some(aliases), ..Default::default() };
+        gate.enroll(id, &change, now).err()
+    });
+    assert_eq!(Vec::from_iter(enrolled), [None, None, None, Some(Error::Full("names"))]);
+
+    let mut tickets = Vec::new();
+    while let Outcome::Admitted(admitted) = gate.decide(&Request::new("191", "turn"), now)? {
+        tickets.push(Some(admitted.ticket));
+    }
+    let model = Effect::at(Sink::Model);
+    let holds = (0..300).map_while(|_| gate.hold(tickets[253], &model, &[], now).ok()).count();
+    assert_eq!((tickets.len(), holds), (254, 254));
+    assert_eq!(gate.stop("c", "", now).revoked, 254);
+    assert!(tickets.iter().all(|&ticket| gate.check(ticket, &model, now).is_err()));
+    Ok(())
+}
+
+#[test]
+fn a_second_unit_is_refused() {
+    let mut policy = PolicyBuilder::<Bare>::new();
+    assert_eq!(policy.unit("joules", &[], None), Ok(()));
+    assert_eq!(policy.unit("calls", &[], None), Err(Error::Limit("units", 1)));
 }

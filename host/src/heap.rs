@@ -26,6 +26,7 @@ impl<O: Observer> Storage for Heap<O> {
     type PerPrincipal<T> = HeapTable<T>;
     type PerName<T> = HeapTable<T>;
     type PerWord<T> = HeapTable<T>;
+    type PerPattern<T> = HeapTable<T>;
     type PerRule<T> = HeapTable<T>;
     type PerExtra<T> = HeapTable<T>;
     type PerEvent<T> = HeapTable<T>;

@@ -27,6 +27,7 @@ impl Storage for Roomy {
     type PerPrincipal<T> = Growing<Vec<T>>;
     type PerName<T> = Growing<Vec<T>>;
     type PerWord<T> = Growing<Vec<T>>;
+    type PerPattern<T> = Growing<Vec<T>>;
     type PerRule<T> = Growing<Vec<T>>;
     type PerExtra<T> = Growing<Vec<T>>;
     type PerEvent<T> = Growing<Vec<T>>;

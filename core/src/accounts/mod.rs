@@ -5,7 +5,7 @@ mod shared;
 use core::iter::successors;
 
 use crate::amount::{Amounts, Limit, Limits, NO_LIMITS, Room};
-use crate::collections::{ExtraMap, Id, hash_text, index_type};
+use crate::collections::{ExtraMap, Id, hash_text, index_type, width};
 use crate::error::Error;
 use crate::limits;
 use crate::observer::{Observer, Spender, Spending};
@@ -16,7 +16,7 @@ use crate::vocabulary::Space;
 
 index_type! {
     /// An account, as events name it. A reload does not change it.
-    pub AccountId(u16)
+    pub AccountId(width::Declared)
 }
 
 /// Where an account stands in its current window. Its sub-accounts count towards it.

@@ -4,19 +4,28 @@ use core::iter::successors;
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 
-use super::Id;
 use super::list::{self, Links};
+use super::{HASHED, Id, width};
 use crate::storage::{Storage, Table};
 
-/// Holds one value, and also heads the chain of whichever values hash to its place. One table
+/// Chains for each bucket, a power of two. With four, most chains have one value or none.
+const CHAINS: usize = if HASHED { 4 } else { 1 };
+
+/// Holds one value, and also heads the chains of whichever values hash to its place. One table
 /// thus serves as both, and grows without a second one to rehash into.
 #[derive(Clone, Default)]
 pub(crate) struct Bucket<V> {
-    head: Option<Id>,
+    heads: [Option<Id>; CHAINS],
     next: Option<Id>,
-    /// Odd while the bucket holds a value.
-    hash: u32,
+    /// The value's [`stamp`], or 0 if there is none.
+    stamp: width::Any,
     value: V,
+}
+
+/// What is kept of a hash. It is never 0.
+#[inline]
+fn stamp(hash: u32) -> width::Any {
+    if HASHED { hash as width::Any | 1 } else { 1 }
 }
 
 macro_rules! map_aliases {
@@ -24,14 +33,17 @@ macro_rules! map_aliases {
         $(pub(crate) type $alias<S, V> = Map<V, <S as Storage>::$table<Bucket<V>>>;)*
     };
 }
-map_aliases!(NameMap: PerName, StopMap: PerPrincipal, WordMap: PerWord, RuleMap: PerRule, ExtraMap: PerExtra);
+map_aliases! {
+    NameMap: PerName, StopMap: PerPrincipal, WordMap: PerWord, PatternMap: PerPattern,
+    RuleMap: PerRule, ExtraMap: PerExtra
+}
 
-/// The caller hashes, and compares the candidates that [`chain`](Self::chain) yields.
+/// The caller hashes, and tells the value that it wants from others with the same hash.
 pub(crate) struct Map<V, T> {
     buckets: T,
     values: PhantomData<V>,
     free: Option<Id>,
-    len: u32,
+    len: width::Any,
 }
 
 impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
@@ -47,25 +59,31 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
 
     /// How many more values fit.
     pub(crate) fn room(&self) -> usize {
-        T::CEILING - self.len()
-    }
-
-    /// Every value stored under `hash`, and rarely another.
-    #[inline]
-    pub(crate) fn chain(&self, hash: u32) -> impl Iterator<Item = (Id, &V)> {
-        let head = if self.len() == 0 { None } else { self.buckets[self.home(hash)].head };
-        successors(head, |&id| self.buckets[id].next)
-            .filter(move |&id| self.buckets[id].hash == hash | 1)
-            .map(|id| (id, &self.buckets[id].value))
+        T::CEILING.min(Id::LIMIT) - self.len()
     }
 
     #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn find(&self, hash: u32, matches: impl Fn(&V) -> bool) -> Option<Id> {
-        let buckets = &*self.buckets;
-        let mut next = if self.len() == 0 { None } else { buckets[self.home(hash)].head };
+        self.find_after(None, hash, matches)
+    }
+
+    /// The next match after one that was found before, or the first.
+    #[cfg_attr(feature = "speed", inline(always))]
+    pub(crate) fn find_after(
+        &self,
+        found: Option<Id>,
+        hash: u32,
+        matches: impl Fn(&V) -> bool,
+    ) -> Option<Id> {
+        let (buckets, stamp) = (&*self.buckets, stamp(hash));
+        if T::CEILING == 0 || buckets.is_empty() {
+            return None;
+        }
+        let (home, chain) = self.home(stamp);
+        let mut next = found.map_or(buckets[home].heads[chain], |id| buckets[id].next);
         while let Some(id) = next {
             let bucket = &buckets[id];
-            if bucket.hash == hash | 1 && matches(&bucket.value) {
+            if bucket.stamp == stamp && matches(&bucket.value) {
                 break;
             }
             next = bucket.next;
@@ -86,21 +104,21 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
             }
             None => self.grow()?,
         };
-        self.buckets[id].hash = hash | 1;
+        self.buckets[id].stamp = stamp(hash);
         self.link(id);
         self.len += 1;
         Some(id)
     }
 
     pub(crate) fn remove(&mut self, id: Id) {
-        let (home, next) = (self.home(self.buckets[id].hash), self.buckets[id].next);
-        let before = successors(self.buckets[home].head, |&other| self.buckets[other].next)
+        let ((home, chain), next) = (self.home(self.buckets[id].stamp), self.buckets[id].next);
+        let before = successors(self.buckets[home].heads[chain], |&other| self.buckets[other].next)
             .find(|&other| self.buckets[other].next == Some(id));
         match before {
             Some(before) => self.buckets[before].next = next,
-            None => self.buckets[home].head = next,
+            None => self.buckets[home].heads[chain] = next,
         }
-        self.buckets[id].hash = 0;
+        self.buckets[id].stamp = 0;
         self.buckets[id].next = self.free.replace(id);
         self.len -= 1;
     }
@@ -111,7 +129,7 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
             return None;
         }
         let from = id.map_or(0, |id| id.index() + 1);
-        (from..self.buckets.len()).map(Id::at).find(|&id| self.buckets[id].hash != 0)
+        (from..self.buckets.len()).map(Id::at).find(|&id| self.buckets[id].stamp != 0)
     }
 
     /// In the order of insertion, if nothing was ever removed.
@@ -141,23 +159,25 @@ impl<V: Default, T: Table<Bucket<V>>> Map<V, T> {
         list::remove(&mut self.buckets, head, id, |bucket| links(&mut bucket.value))
     }
 
+    /// A bucket, and one of its chains.
     #[cfg_attr(feature = "speed", inline(always))]
-    fn home(&self, hash: u32) -> usize {
-        let chains = 1 << self.buckets.len().ilog2();
-        (hash >> 1) as usize & (chains - 1)
+    fn home(&self, stamp: width::Any) -> (usize, usize) {
+        let homes = if HASHED { 1 << self.buckets.len().ilog2() } else { 1 };
+        let hash = (stamp >> 1) as usize;
+        ((hash / CHAINS) & (homes - 1), hash & (CHAINS - 1))
     }
 
     fn link(&mut self, id: Id) {
-        let home = self.home(self.buckets[id].hash);
-        self.buckets[id].next = self.buckets[home].head.replace(id);
+        let (home, chain) = self.home(self.buckets[id].stamp);
+        self.buckets[id].next = self.buckets[home].heads[chain].replace(id);
     }
 
     /// Called only with every bucket in use.
     fn grow(&mut self) -> Option<Id> {
         let used = self.buckets.len();
         self.buckets.try_push(Bucket::default()).ok()?;
-        if (used + 1).is_power_of_two() {
-            self.buckets.iter_mut().for_each(|bucket| bucket.head = None);
+        if HASHED && (used + 1).is_power_of_two() {
+            self.buckets.iter_mut().for_each(|bucket| bucket.heads = [None; CHAINS]);
             (0..used).for_each(|index| self.link(Id::at(index)));
         }
         Some(Id::at(used))

@@ -4,8 +4,11 @@ pub(crate) mod list;
 mod map;
 mod text;
 
-pub(crate) use map::{ExtraMap, NameMap, RuleMap, StopMap, WordMap};
+pub(crate) use map::{ExtraMap, NameMap, PatternMap, RuleMap, StopMap, WordMap};
 pub(crate) use text::{hash_text, same_text};
+
+/// Small tables are searched from end to end, which spares firmware the code that hashes.
+pub(crate) const HASHED: bool = cfg!(feature = "large-tables");
 
 /// Defines an index type whose `Option` takes no extra room, and lets it index slices.
 macro_rules! index_type {
@@ -47,7 +50,24 @@ macro_rules! index_type {
 }
 pub(crate) use index_type;
 
+/// How wide a place is in any table, and in the tables of kinds and accounts.
+#[cfg(feature = "large-tables")]
+pub(crate) mod width {
+    pub(crate) type Any = u32;
+    pub(crate) type Declared = u16;
+}
+#[cfg(not(feature = "large-tables"))]
+pub(crate) mod width {
+    pub(crate) type Any = u8;
+    pub(crate) type Declared = u8;
+}
+
 index_type! {
     /// A place in one of the gate's own tables.
-    pub(crate) Id(u32)
+    pub(crate) Id(width::Any)
+}
+
+impl Id {
+    /// The most items in a table. The place after the last has an id too.
+    pub(crate) const LIMIT: usize = width::Any::MAX as usize - 1;
 }

@@ -1,21 +1,19 @@
 //! Hashing and comparing names, which are short enough that a call to `memcmp` would dominate.
 
-/// A quick hash for finding text, within one of several families of keys.
-#[cfg(feature = "speed")]
-#[inline(always)]
-pub(crate) fn hash_text(family: u64, text: &[u8]) -> u32 {
-    use core::hash::{BuildHasher, Hasher};
+use core::hash::{BuildHasher, Hasher};
 
+use super::HASHED;
+
+/// A quick hash for finding text, within one of several families of keys.
+#[cfg_attr(feature = "speed", inline(always))]
+pub(crate) fn hash_text(family: u64, text: &[u8]) -> u32 {
+    if !HASHED {
+        return 0;
+    }
     let mut hasher = foldhash::fast::FixedState::with_seed(family).build_hasher();
     hasher.write(text);
     let wide = hasher.finish();
     (wide ^ (wide >> 32)) as u32
-}
-
-/// The hash that tickets already need saves the flash of a second one.
-#[cfg(not(feature = "speed"))]
-pub(crate) fn hash_text(family: u64, text: &[u8]) -> u32 {
-    siphasher::sip::SipHasher13::new_with_keys(family, 0).hash(text) as u32
 }
 
 #[cfg_attr(feature = "speed", inline(always))]
@@ -25,6 +23,7 @@ pub(crate) fn same_text(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>) -> bool {
     }
     let (a, b) = (a.as_ref(), b.as_ref());
     match a.len() {
+        _ if !cfg!(feature = "speed") => a == b,
         length if length != b.len() => false,
         4..8 => same_ends::<4>(a, b),
         8..=16 => same_ends::<8>(a, b),

@@ -28,7 +28,7 @@ impl<S: Storage> Gate<S> {
         self.roster.vet(id, change)?;
         let known = self.roster.with_id(id);
         let before = known.map_or(Standing::NONE, |known| self.roster.get(known).standing);
-        let mut standing = self.changed_standing(before, change)?;
+        let standing = self.changed_standing(before, change)?;
         if standing.rank.is_none() {
             return Err(Error::Invalid(id, "a new principal needs a rank"));
         }
@@ -41,18 +41,19 @@ impl<S: Storage> Gate<S> {
         if let Some(state) = new_state {
             principal.state.set(state);
         }
-        standing.derive(&principal.state, &self.policy);
         principal.standing = standing;
+        principal.derive(&self.policy);
+        let has_changed = principal.standing != before;
 
         if principal.is_stopped() && !was_stopped {
             self.revoke_all_of(enrolled);
             self.kill_stopped_approvals();
-        } else if standing != before {
+        } else if has_changed {
             self.recheck_all_of(enrolled);
         }
         publish();
         self.revision = self.revision.wrapping_add(renamed.into());
-        if renamed || new_state.is_some() || standing != before {
+        if renamed || new_state.is_some() || has_changed {
             let event = Event {
                 principal: Some(enrolled),
                 account: standing.account,

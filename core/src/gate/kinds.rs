@@ -1,6 +1,6 @@
 //! Numbers for kinds that outlast reloads, so that tickets and events keep their meaning.
 
-use crate::collections::{Id, RuleMap, hash_text, index_type, same_text};
+use crate::collections::{Id, RuleMap, hash_text, index_type, same_text, width};
 use crate::error::Error;
 use crate::limits;
 use crate::policy::{Kind, Policy};
@@ -9,7 +9,7 @@ use crate::vocabulary::Space;
 
 index_type! {
     /// A kind of work, as events name it. A reload does not change it.
-    pub KindId(u16)
+    pub KindId(width::Declared)
 }
 
 #[derive(Default)]

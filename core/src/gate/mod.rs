@@ -42,7 +42,7 @@ use crate::error::Error;
 use crate::identity::Roster;
 use crate::mode::Mode;
 use crate::observer::Observer;
-use crate::policy::{Access, Policy, Resolver};
+use crate::policy::{Access, Policy, PolicyBuilder, Resolver};
 use crate::record::{Event, Record, Texts};
 use crate::secret::Secret;
 use crate::storage::{Storage, Table};
@@ -125,28 +125,44 @@ impl<S: Storage> Gate<S> {
 
     /// A gate with room for one live ticket in each of `slots`.
     pub fn new(
-        policy: Policy<S>,
+        mut policy: Policy<S>,
         slots: S::Slots,
         observer: S::Observer,
         config: &Config,
         now: Now,
     ) -> Result<Self, Error<'static>> {
         let mut place = None;
-        Self::new_in(&mut place, policy, slots, observer, config, now)?;
-        Ok(place.expect("new_in fills the place"))
+        Self::start(&mut place, &mut policy, slots, observer, config, now)?;
+        Ok(place.expect("a gate that starts is in its place"))
     }
 
-    /// Like [`new`](Self::new), built where it will stay, which is `None` after an error. A gate with
-    /// [`Fixed`](crate::Fixed) storage is large, and returning one takes that much stack again.
-    pub fn new_in(
+    /// Like [`new`](Self::new), built where it will stay, with the policy that `declare` makes. A gate
+    /// and a policy with [`Fixed`](crate::Fixed) storage are large, and each move of one takes that
+    /// much stack again. After an error the place is `None`.
+    pub fn new_in<'a>(
         place: &mut Option<Self>,
-        policy: Policy<S>,
+        declare: impl FnOnce(&mut PolicyBuilder<S>) -> Result<(), Error<'a>>,
+        slots: S::Slots,
+        observer: S::Observer,
+        config: &Config,
+        now: Now,
+    ) -> Result<(), Error<'a>> {
+        *place = None;
+        let mut builder = PolicyBuilder::new();
+        declare(&mut builder)?;
+        builder.complete()?;
+        Self::start(place, &mut builder.policy, slots, observer, config, now)
+    }
+
+    /// Leaves `policy` empty. Taking it by value would put a second copy on the stack.
+    fn start(
+        place: &mut Option<Self>,
+        policy: &mut Policy<S>,
         slots: S::Slots,
         observer: S::Observer,
         config: &Config,
         now: Now,
     ) -> Result<(), Error<'static>> {
-        *place = None;
         if !Tickets::<S>::fit(slots.len(), policy.units.len()) {
             return Err(Error::Full("tickets"));
         }
@@ -163,7 +179,7 @@ impl<S: Storage> Gate<S> {
             approvals: Approvals::new(config.max_approvals),
             vessel_stop: None,
             record: Record::new(config.ring, config.durable),
-            policy,
+            policy: Policy::empty(),
             observer,
             secret,
             counts: Counts::default(),
@@ -177,6 +193,7 @@ impl<S: Storage> Gate<S> {
             test: config.test,
             fleet_lost: false,
         });
+        core::mem::swap(&mut gate.policy, policy);
         let room = gate.require_room_for(&gate.policy);
         match room {
             Ok(()) => gate.adopt_policy(),

@@ -57,7 +57,7 @@ impl<S: Storage> Gate<S> {
             standing.rank = standing.rank.and_then(|rank| ranks.place(rank));
             standing.clearance = standing.clearance.and_then(|level| clearances.place(level));
             standing.grants = renumber(standing.grants);
-            standing.derive(&principal.state, &self.policy);
+            principal.derive(&self.policy);
         }
         self.work_items.renumber(renumber);
         self.adopt_policy();
@@ -129,9 +129,9 @@ impl<S: Storage> Gate<S> {
             if clearance.is_some_and(|level| clearances.place(level).is_none()) {
                 return Err(Error::InUse(Space::Clearance, id));
             }
-            if account.is_some_and(|id| {
-                policy.place(Space::Account, &self.accounts.get(id).name).is_err()
-            }) {
+            if account
+                .is_some_and(|id| !policy.declares(Space::Account, &self.accounts.get(id).name))
+            {
                 return Err(Error::InUse(Space::Account, id));
             }
         }

@@ -3,7 +3,7 @@
 mod names;
 mod stops;
 
-use names::{Binding, Name, Role};
+use names::{Binding, Folded, Name, Role, fold};
 use stops::Stop;
 pub use stops::StopInfo;
 
@@ -105,14 +105,6 @@ impl Standing {
         essential: false,
         unlisted: false,
     };
-
-    /// Works out what follows from an agent's rank, grants and state.
-    pub(crate) fn derive<S: Storage>(&mut self, state: &str, policy: &Policy<S>) {
-        let of_rank = self.rank.map_or(Classes::NONE, |rank| policy.ranks[usize::from(rank)]);
-        self.grants = self.grants & !policy.reserved();
-        self.classes = of_rank | self.grants;
-        self.working = policy.place(Space::WorkingState, state).is_ok();
-    }
 }
 
 pub(crate) struct Principal<T> {
@@ -126,10 +118,19 @@ pub(crate) struct Principal<T> {
     pinned: bool,
 }
 
-impl<T> Principal<T> {
+impl<T: Text> Principal<T> {
     #[inline]
     pub(crate) fn is_stopped(&self) -> bool {
         self.marks > 0 || self.pinned
+    }
+
+    /// Works out what follows from an agent's rank, grants and state.
+    pub(crate) fn derive<S: Storage>(&mut self, policy: &Policy<S>) {
+        let standing = &mut self.standing;
+        let of_rank = standing.rank.map_or(Classes::NONE, |rank| policy.ranks[usize::from(rank)]);
+        standing.grants = standing.grants & !policy.reserved();
+        standing.classes = of_rank | standing.grants;
+        standing.working = policy.declares(Space::WorkingState, &self.state);
     }
 }
 
@@ -214,10 +215,11 @@ impl<S: Storage> Roster<S> {
             if !cfg!(feature = "unicode-callsigns") && !callsign.is_ascii() {
                 return Err(Error::Invalid(callsign, "it needs the feature unicode-callsigns"));
             }
-            let folded =
-                names::fold(callsign).ok_or(Error::Limit("bytes in a name", limits::NAME_BYTES))?;
-            vet_name(callsign, &folded)?;
-            bindings += usize::from(is_new_name(Role::Callsign, &folded));
+            let mut buffer = Folded::new();
+            let too_long = Error::Limit("bytes in a name", limits::NAME_BYTES);
+            let folded = fold(callsign, &mut buffer).ok_or(too_long)?;
+            vet_name(callsign, folded)?;
+            bindings += usize::from(is_new_name(Role::Callsign, folded));
         }
         change.state.map_or(Ok(()), require_fit::<S::Text>)?;
 
@@ -257,13 +259,10 @@ impl<S: Storage> Roster<S> {
         if let Some(aliases) = change.aliases {
             changed |= self.set_names(id, Role::Alias, aliases);
         }
-        if let Some(callsign) = change.callsign.and_then(names::fold) {
-            let callsigns = [callsign.as_str()];
-            changed |= self.set_names(
-                id,
-                Role::Callsign,
-                if callsign.is_empty() { &[] } else { &callsigns },
-            );
+        let mut buffer = Folded::new();
+        if let Some(callsign) = change.callsign.and_then(|callsign| fold(callsign, &mut buffer)) {
+            let callsigns = (!callsign.is_empty()).then_some(callsign);
+            changed |= self.set_names(id, Role::Callsign, callsigns.as_slice());
         }
         changed
     }

@@ -50,20 +50,44 @@ impl Default for Binding {
     }
 }
 
-/// `name` in lower case, unless that is too long to be a name.
-pub(super) fn fold(name: &str) -> Option<heapless::String<NAME_BYTES, u8>> {
-    let mut folded = heapless::String::new();
-    if !cfg!(feature = "unicode-callsigns") || name.is_ascii() {
-        folded.push_str(name).ok()?;
-        folded.make_ascii_lowercase();
+/// Those whom a name reaches, and who are still to be visited.
+pub(crate) struct Reach {
+    id: Option<PrincipalId>,
+    alias: Option<Id>,
+    callsign: Option<Id>,
+}
+
+/// Room for a name in lower case.
+pub(super) type Folded = heapless::String<NAME_BYTES, u8>;
+
+/// `name` in lower case, unless that is too long to be a name. `buffer` must be empty.
+pub(super) fn fold<'a>(name: &str, buffer: &'a mut Folded) -> Option<&'a str> {
+    if is_plain(name) {
+        buffer.push_str(name).ok()?;
+        buffer.make_ascii_lowercase();
     } else {
-        // Greek has two lower-case sigmas, of which upper case keeps no trace.
-        let letters = name.chars().flat_map(char::to_lowercase);
-        for letter in letters.map(|letter| if letter == 'ς' { 'σ' } else { letter }) {
-            folded.push(letter).ok()?;
-        }
+        lower_case(name).try_for_each(|letter| buffer.push(letter)).ok()?;
     }
-    Some(folded)
+    Some(buffer)
+}
+
+pub(super) fn same_ignoring_case(a: &str, b: &str) -> bool {
+    if is_plain(a) && is_plain(b) {
+        a.eq_ignore_ascii_case(b)
+    } else {
+        lower_case(a).eq(lower_case(b))
+    }
+}
+
+/// Whether only its ASCII letters have a case.
+#[inline]
+fn is_plain(name: &str) -> bool {
+    !cfg!(feature = "unicode-callsigns") || name.is_ascii()
+}
+
+fn lower_case(name: &str) -> impl Iterator<Item = char> {
+    // Greek has two lower-case sigmas, of which upper case keeps no trace.
+    name.chars().flat_map(char::to_lowercase).map(|letter| if letter == 'ς' { 'σ' } else { letter })
 }
 
 impl<S: Storage> Roster<S> {
@@ -79,16 +103,14 @@ impl<S: Storage> Roster<S> {
         if name.starts_with(SYSTEM_PREFIX) {
             return Who::UnlistedSystem;
         }
-        let mut reached = self
-            .first_bindings(name)
-            .into_iter()
-            .flat_map(|first| self.bindings_from(first))
-            .map(|binding| self.bindings[binding].principal);
-        match reached.next() {
-            None => Who::Nobody,
-            Some(first) if reached.all(|other| other == first) => Who::Principal(first),
-            Some(_) => Who::Several,
+        let (mut reach, mut who) = (self.reach(name), Who::Nobody);
+        while let Some((id, _)) = self.next_reached(&mut reach) {
+            if who.principal().is_some_and(|first| first != id) {
+                return Who::Several;
+            }
+            who = Who::Principal(id);
         }
+        who
     }
 
     #[cfg_attr(feature = "speed", inline(always))]
@@ -96,20 +118,34 @@ impl<S: Storage> Roster<S> {
         self.names[self.entry(id)?].id_of
     }
 
-    /// The first principal with `name` as an alias, and the first with it as a callsign.
-    pub(super) fn first_bindings(&self, name: &str) -> [Option<Id>; 2] {
-        let alias = self.entry(name).and_then(|entry| self.names[entry].first_alias);
-        let callsign =
-            fold(name).and_then(|folded| self.names[self.entry(&folded)?].first_callsign);
-        [alias, callsign]
+    /// A cursor over everyone whom `name` reaches: the principal with that id, or else each that has
+    /// it as an alias or a callsign.
+    pub(crate) fn reach(&self, name: &str) -> Reach {
+        let exact = self.entry(name).map(|entry| &self.names[entry]);
+        if let Some(id) = exact.and_then(|name| name.id_of) {
+            return Reach { id: Some(id), alias: None, callsign: None };
+        }
+        let folded = fold(name, &mut Folded::new()).and_then(|folded| self.entry(folded));
+        Reach {
+            id: None,
+            alias: exact.and_then(|name| name.first_alias),
+            callsign: folded.and_then(|entry| self.names[entry].first_callsign),
+        }
     }
 
-    pub(super) fn next_of_owner(&self, binding: Id) -> Option<Id> {
-        self.bindings[binding].of_owner.next
+    /// The next principal, and whether it was reached by its callsign.
+    pub(super) fn next_reached(&self, reach: &mut Reach) -> Option<(PrincipalId, bool)> {
+        if let Some(id) = reach.id.take() {
+            return Some((id, false));
+        }
+        let cursor = if reach.alias.is_some() { &mut reach.alias } else { &mut reach.callsign };
+        let binding = &self.bindings[(*cursor)?];
+        *cursor = binding.of_owner.next;
+        Some((binding.principal, binding.role == Role::Callsign))
     }
 
     pub(super) fn bindings_from(&self, first: Option<Id>) -> impl Iterator<Item = Id> {
-        successors(first, |&binding| self.next_of_owner(binding))
+        successors(first, |&binding| self.bindings[binding].of_owner.next)
     }
 
     pub(super) fn bindings_of(&self, id: PrincipalId, role: Role) -> impl Iterator<Item = Id> {

@@ -1,8 +1,8 @@
 //! Stops by name. A stop marks principals, so that no change of names gets one out from under it.
 
-use super::names::{Role, fold};
+use super::names::{Folded, Reach, Role, fold, same_ignoring_case};
 use super::{PrincipalId, Roster};
-use crate::collections::Id;
+use crate::collections::{HASHED, Id};
 use crate::storage::{Storage, Text, require_fit};
 
 #[derive(Default)]
@@ -47,24 +47,9 @@ impl<S: Storage> Roster<S> {
         }
     }
 
-    /// A cursor over everyone whom `name` reaches, for [`mark_next`](Self::mark_next).
-    pub(crate) fn reach(&self, name: &str) -> Reach {
-        match self.with_id(name) {
-            Some(id) => Reach { id: Some(id), bindings: [None; 2] },
-            None => Reach { id: None, bindings: self.first_bindings(name) },
-        }
-    }
-
+    /// Marks the next principal that a stop's name reaches.
     pub(crate) fn mark_next(&mut self, reach: &mut Reach, stop: Option<Id>) -> Option<PrincipalId> {
-        let (id, by_callsign) = match reach.id.take() {
-            Some(id) => (id, false),
-            None => {
-                let cursor = reach.bindings.iter_mut().find(|cursor| cursor.is_some())?;
-                let binding = (*cursor)?;
-                *cursor = self.next_of_owner(binding);
-                (self.bindings[binding].principal, self.bindings[binding].role == Role::Callsign)
-            }
-        };
+        let (id, by_callsign) = self.next_reached(reach)?;
         self.mark(id, stop, by_callsign);
         Some(id)
     }
@@ -72,8 +57,9 @@ impl<S: Storage> Roster<S> {
     /// Marks a principal that has just taken `name`, with each stop whose name now reaches it.
     pub(super) fn apply_stops(&mut self, id: PrincipalId, name: &str, is_callsign: bool) {
         self.principals[id].pinned |= self.stops_overflowed;
-        for passed in 0.. {
-            let Some(stop) = self.spellings(name).nth(passed) else { break };
+        let mut found = None;
+        while let Some(stop) = self.next_spelling(found, name) {
+            found = Some(stop);
             let stopped = &*self.stops[stop].name;
             let reaches =
                 if is_callsign { self.with_id(stopped).is_none() } else { stopped == name };
@@ -124,9 +110,9 @@ impl<S: Storage> Roster<S> {
     fn undone_by(&self, name: &str) -> Option<Id> {
         // An id means its principal, not a callsign that happens to read alike.
         let is_id = self.with_id(name).is_some();
-        self.spellings(name).find(|&stop| {
-            *self.stops[stop].name == *name
-                || (!is_id && self.stops[stop].ignores_case == Some(true))
+        self.stops.find(self.hash_ignoring_case(name), |stop| {
+            let any_case = !is_id && stop.ignores_case == Some(true);
+            *stop.name == *name || (any_case && same_ignoring_case(&stop.name, name))
         })
     }
 
@@ -153,24 +139,16 @@ impl<S: Storage> Roster<S> {
     }
 
     fn stop_named(&self, name: &str) -> Option<Id> {
-        self.spellings(name).find(|&stop| *self.stops[stop].name == *name)
+        self.stops.find(self.hash_ignoring_case(name), |stop| *stop.name == *name)
     }
 
-    /// The stops made under `name` in any case.
-    fn spellings(&self, name: &str) -> impl Iterator<Item = Id> + use<'_, S> {
-        let folded = fold(name);
-        self.stops
-            .chain(self.hash_ignoring_case(name))
-            .filter(move |(_, stop)| fold(&stop.name) == folded)
-            .map(|(stop, _)| stop)
+    /// The stop after `found` that was made under `name` in any case.
+    fn next_spelling(&self, found: Option<Id>, name: &str) -> Option<Id> {
+        let hash = self.hash_ignoring_case(name);
+        self.stops.find_after(found, hash, |stop| same_ignoring_case(&stop.name, name))
     }
 
     fn hash_ignoring_case(&self, name: &str) -> u32 {
-        self.hash(fold(name).as_deref().unwrap_or(name))
+        if HASHED { self.hash(fold(name, &mut Folded::new()).unwrap_or(name)) } else { 0 }
     }
-}
-
-pub(crate) struct Reach {
-    id: Option<PrincipalId>,
-    bindings: [Option<Id>; 2],
 }

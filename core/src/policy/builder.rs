@@ -4,10 +4,10 @@ use core::iter::successors;
 use core::ops::Range;
 use core::time::Duration;
 
-use super::{AccountTerms, Kind, Patterns, Policy, Rule, SYSTEM_PREFIX, System, Unit, Window};
+use super::{AccountTerms, Kind, Policy, Rule, SYSTEM_PREFIX, System, Unit, Window};
 use crate::amount::Limit;
 use crate::clock::nanos;
-use crate::collections::{Id, WordMap, hash_text};
+use crate::collections::{Id, hash_text};
 use crate::error::Error;
 use crate::limits;
 use crate::storage::{Storage, Table, Text, require_fit};
@@ -67,7 +67,7 @@ pub struct SystemSpec<'a> {
 
 /// Declare each name before anything that refers to it. After an error, drop the builder.
 pub struct PolicyBuilder<S: Storage> {
-    policy: Policy<S>,
+    pub(crate) policy: Policy<S>,
     declared: [u16; Space::ALL.len()],
     has_working_states: bool,
 }
@@ -81,18 +81,7 @@ impl<S: Storage> Default for PolicyBuilder<S> {
 impl<S: Storage> PolicyBuilder<S> {
     /// An empty policy. It needs at least one rank and one kind.
     pub fn new() -> Self {
-        let policy = Policy {
-            words: WordMap::<S, _>::with_room(0),
-            rules: Table::with_room(0),
-            patterns: Patterns::new(),
-            units: heapless::Vec::new(),
-            ranks: Table::with_room(0),
-            kinds: Table::with_room(0),
-            accounts: Table::with_room(0),
-            systems: Table::with_room(0),
-            max_depth: 4,
-        };
-        Self { policy, declared: [0; Space::ALL.len()], has_working_states: false }
+        Self { policy: Policy::empty(), declared: [0; Space::ALL.len()], has_working_states: false }
     }
 
     /// What has been declared so far.
@@ -249,16 +238,18 @@ impl<S: Storage> PolicyBuilder<S> {
 
     /// The finished policy.
     pub fn finish(mut self) -> Result<Policy<S>, Error<'static>> {
+        self.complete().map(|()| self.policy)
+    }
+
+    /// Requires what every policy has, and fills in what was omitted.
+    pub(crate) fn complete(&mut self) -> Result<(), Error<'static>> {
         if self.policy.ranks.is_empty() {
             return Err(Error::Rule("a policy needs at least one rank in `ranks`"));
         }
         if self.policy.kinds.is_empty() {
             return Err(Error::Rule("a policy needs at least one `kind`"));
         }
-        if !self.has_working_states {
-            self.working_states(&["active"])?;
-        }
-        Ok(self.policy)
+        if self.has_working_states { Ok(()) } else { self.working_states(&["active"]) }
     }
 
     fn rules<'a>(&mut self, specs: &[RuleSpec<'a>]) -> Result<Range<u32>, Error<'a>> {
@@ -281,7 +272,7 @@ impl<S: Storage> PolicyBuilder<S> {
 
     fn declare<'a>(&mut self, space: Space, name: &'a str) -> Result<Id, Error<'a>> {
         require_fit::<S::Text>(name)?;
-        if self.policy.place(space, name).is_ok() {
+        if self.policy.declares(space, name) {
             return Err(Error::Duplicate(space, name));
         }
         let (things, limit) = match space {

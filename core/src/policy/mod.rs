@@ -16,8 +16,8 @@ use crate::amount::{Limit, Limits, NO_LIMITS, Named};
 use crate::collections::{Id, WordMap, hash_text, same_text};
 use crate::error::Error;
 use crate::limits::UNITS;
-use crate::storage::Storage;
-use crate::vocabulary::{Origin, Space};
+use crate::storage::{Storage, Table};
+use crate::vocabulary::{Origin, Sink, Space};
 
 /// The bit of the fact `peer_admitted`, which every policy declares first.
 pub(crate) const PEER_ADMITTED: u32 = 1;
@@ -157,6 +157,20 @@ pub struct Policy<S: Storage> {
 }
 
 impl<S: Storage> Policy<S> {
+    pub(crate) fn empty() -> Self {
+        Self {
+            words: WordMap::<S, _>::with_room(0),
+            rules: Table::with_room(0),
+            patterns: Patterns::new(),
+            units: heapless::Vec::new(),
+            ranks: Table::with_room(0),
+            kinds: Table::with_room(0),
+            accounts: Table::with_room(0),
+            systems: Table::with_room(0),
+            max_depth: 4,
+        }
+    }
+
     /// The names declared in `space`, in order.
     pub fn names(&self, space: Space) -> impl Iterator<Item = &str> {
         self.words
@@ -166,12 +180,12 @@ impl<S: Storage> Policy<S> {
     }
 
     /// Whether some unit's `each` counts the calls at `sink`.
-    pub fn counts_calls(&self, sink: crate::Sink) -> bool {
+    pub fn counts_calls(&self, sink: Sink) -> bool {
         self.units.iter().any(|unit| unit.each.is_some() && unit.closes & sink.bit() != 0)
     }
 
     /// The classes that open `name` at `sink`.
-    pub fn classes_opening(&self, sink: crate::Sink, name: &str) -> impl Iterator<Item = &str> {
+    pub fn classes_opening(&self, sink: Sink, name: &str) -> impl Iterator<Item = &str> {
         let classes = self.patterns.classes(sink, Some(name));
         let names = self.names(Space::Class).enumerate();
         names.filter(move |(place, _)| classes.has(*place)).map(|(_, class)| class)
@@ -188,6 +202,10 @@ impl<S: Storage> Policy<S> {
     #[cfg_attr(feature = "speed", inline(always))]
     pub(crate) fn text(&self, word: Id) -> &str {
         &self.words[word].text
+    }
+
+    pub(crate) fn declares(&self, space: Space, name: &str) -> bool {
+        self.word(space, name).is_ok()
     }
 
     /// Where `name` comes among the names of its space.

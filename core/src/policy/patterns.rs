@@ -2,7 +2,7 @@
 
 use super::Classes;
 use super::host_name::{self, HostName};
-use crate::collections::{WordMap, hash_text, same_text};
+use crate::collections::{Id, PatternMap, hash_text, same_text};
 use crate::error::Error;
 use crate::limits::NAME_BYTES;
 use crate::storage::{Storage, Text, require_fit};
@@ -27,7 +27,7 @@ struct Pattern<T> {
 /// A look-up costs one probe for the whole name, one for each of its dots, and one for each length
 /// that some prefix has, however many patterns there are.
 pub(crate) struct Patterns<S: Storage> {
-    table: WordMap<S, Pattern<S::Text>>,
+    table: PatternMap<S, Pattern<S::Text>>,
     /// The classes with a `*`.
     any: [Classes; SINKS],
     /// Bit `n` is set if a prefix has `n + 1` bytes; the last bit stands for all longer ones too.
@@ -40,7 +40,7 @@ pub(crate) struct Patterns<S: Storage> {
 impl<S: Storage> Patterns<S> {
     pub(super) fn new() -> Self {
         Self {
-            table: WordMap::<S, _>::with_room(0),
+            table: PatternMap::<S, _>::with_room(0),
             any: [Classes::NONE; SINKS],
             prefix_lengths: [0; SINKS],
             sinks_with_stems: 0,
@@ -92,9 +92,9 @@ impl<S: Storage> Patterns<S> {
     }
 
     fn insert(&mut self, family: u8, stem: &str, classes: Classes) -> Result<(), Error<'static>> {
-        let hash = hash_text(family.into(), stem.as_bytes());
-        let known = self.table.find(hash, |other| other.family == family && *other.stem == *stem);
-        let id = known.or_else(|| self.table.insert(hash)).ok_or(Error::Full("patterns"))?;
+        let id = (self.find(family, stem.as_bytes()))
+            .or_else(|| self.table.insert(hash_text(family.into(), stem.as_bytes())))
+            .ok_or(Error::Full("patterns"))?;
         let pattern = &mut self.table[id];
         pattern.family = family;
         pattern.stem.set(stem);
@@ -148,21 +148,20 @@ impl<S: Storage> Patterns<S> {
 
     #[cfg_attr(feature = "speed", inline(always))]
     fn probe(&self, family: u8, stem: &[u8]) -> Classes {
-        let matches = |pattern: &Pattern<S::Text>| {
-            pattern.family == family && same_text(&*pattern.stem, stem)
-        };
-        let found = self.table.find(hash_text(family.into(), stem), matches);
-        found.map_or(Classes::NONE, |id| self.table[id].classes)
+        self.find(family, stem).map_or(Classes::NONE, |id| self.table[id].classes)
     }
 
-    fn len(&self) -> usize {
-        self.table.len()
+    #[cfg_attr(feature = "speed", inline(always))]
+    fn find(&self, family: u8, stem: &[u8]) -> Option<Id> {
+        self.table.find(hash_text(family.into(), stem), |pattern| {
+            pattern.family == family && same_text(&*pattern.stem, stem)
+        })
     }
 }
 
 impl<S: Storage> Clone for Patterns<S> {
     fn clone(&self) -> Self {
-        let mut copy = Self { table: WordMap::<S, _>::with_room(self.len()), ..*self };
+        let mut copy = Self { table: PatternMap::<S, _>::with_room(self.table.len()), ..*self };
         for (_, pattern) in self.table.iter() {
             let fitted = copy.insert(pattern.family, &pattern.stem, pattern.classes);
             debug_assert!(fitted.is_ok(), "a table of the same type holds as much");

@@ -31,7 +31,7 @@ impl<S: Storage> Tickets<S> {
         let above = last.checked_sub(1).map(|before| self.by_expiry[before / 2]);
         // The newest ticket usually expires last.
         if above.is_none_or(|above| self.rows[above].expires <= self.rows[id].expires) {
-            (self.by_expiry[last], self.rows[id].heap_place) = (id, last as u32);
+            (self.by_expiry[last], self.rows[id].heap_place) = (id, last as _);
         } else {
             self.seat(id, last);
         }
@@ -63,10 +63,10 @@ impl<S: Storage> Tickets<S> {
                 break;
             };
             heap[place] = heap[displaced];
-            rows[heap[place]].heap_place = place as u32;
+            rows[heap[place]].heap_place = place as _;
             place = displaced;
         }
         heap[place] = id;
-        rows[id].heap_place = place as u32;
+        rows[id].heap_place = place as _;
     }
 }

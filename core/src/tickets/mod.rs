@@ -11,8 +11,8 @@ pub(crate) use slot::{Grant, publish};
 use crate::accounts::AccountId;
 use crate::amount::Limit;
 use crate::checks::Denial;
-use crate::collections::Id;
 use crate::collections::list::{self, Links};
+use crate::collections::{Id, width};
 use crate::gate::KindId;
 use crate::storage::{Storage, Table};
 use crate::vocabulary::{Cause, Code, Origin};
@@ -55,7 +55,7 @@ pub(crate) struct Row {
     pub(crate) siblings: Links,
     /// Among its principal's tickets, newest first.
     pub(crate) of_principal: Links,
-    pub(crate) heap_place: u32,
+    pub(crate) heap_place: width::Any,
     pub(crate) first_hold: Option<Id>,
     pub(crate) work_item: Option<Id>,
     pub(crate) key: Option<Id>,
@@ -130,7 +130,7 @@ pub(crate) struct Tickets<S: Storage> {
 impl<S: Storage> Tickets<S> {
     /// `None` if the storage cannot hold a ticket for each slot.
     pub(crate) fn fit(capacity: usize, units: usize) -> bool {
-        capacity <= <S::PerTicket<Row>>::CEILING.min(u32::MAX as usize - 1)
+        capacity <= <S::PerTicket<Row>>::CEILING.min(Id::LIMIT)
             && capacity.checked_mul(units).is_some_and(|all| all <= <S::PerTally<Tally>>::CEILING)
     }
 

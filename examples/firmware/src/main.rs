@@ -8,23 +8,22 @@ mod board;
 use core::hint::black_box;
 
 use workticket::{
-    Code, Config, Effect, Enrollment, Error, Fixed, Gate, KindSpec, Limit, Now, Outcome, Policy,
+    Code, Config, Effect, Enrollment, Error, Fixed, Gate, KindSpec, Limit, Now, Outcome,
     PolicyBuilder, Request, RuleSpec, Sink, Slot, Ticket,
 };
 
 const TICKETS: usize = 32;
 
-/// One unit, 2 holds, 2 principals with 2 names, 8 words and patterns, 2 ranks, kinds and rules, no
-/// account, approval, key or work item, 4 events, and names of up to 15 bytes.
-type Memory = Fixed<'static, TICKETS, TICKETS, 2, 2, 2, 8, 2, 0, 4, 15>;
+/// One unit, 2 holds, 2 principals with 2 names, 8 words, 2 ranks, kinds and rules, no account,
+/// approval, key or work item, 4 events, names of up to 15 bytes, and 2 patterns.
+type Memory = Fixed<'static, TICKETS, TICKETS, 2, 2, 2, 8, 2, 0, 4, 15, 2>;
 
 static SLOTS: [Slot; TICKETS] = [const { Slot::new() }; TICKETS];
 
 /// A real device takes this from its random number generator, or its tickets can be guessed.
 const SEED: [u8; 32] = [7; 32];
 
-fn policy() -> Result<Policy<Memory>, Error<'static>> {
-    let mut policy = PolicyBuilder::new();
+fn declare(policy: &mut PolicyBuilder<Memory>) -> Result<(), Error<'static>> {
     policy.rank("helper")?;
     policy.rank("pilot")?;
     policy.unit("joules", &[Sink::Tool], None)?;
@@ -33,8 +32,7 @@ fn policy() -> Result<Policy<Memory>, Error<'static>> {
     policy.grant("pilot", "move")?;
     let pilots = &[RuleSpec { rank: Some("pilot"), origin: None, facts: &[] }];
     let cap = const { &[("joules", Limit::of(500))] };
-    policy.kind("drive", &KindSpec { allow: Some(pilots), cap, ..KindSpec::default() })?;
-    policy.finish()
+    policy.kind("drive", &KindSpec { allow: Some(pilots), cap, ..KindSpec::default() })
 }
 
 fn decide(gate: &mut Gate<Memory>, principal: &str, now: Now) -> Result<Ticket, Code> {
@@ -84,7 +82,7 @@ fn drive(gate: &mut Gate<Memory>, now: Now) -> Option<()> {
 /// Never inlined, so that the stack that builds the policy is free again afterwards.
 #[inline(never)]
 fn start(place: &mut Option<Gate<Memory>>, now: Now) -> Result<(), Error<'static>> {
-    Gate::new_in(place, policy()?, &SLOTS[..], (), &Config::new(black_box(SEED)), now)
+    Gate::new_in(place, declare, &SLOTS[..], (), &Config::new(black_box(SEED)), now)
 }
 
 #[cortex_m_rt::entry]

@@ -98,7 +98,7 @@ pub(super) struct Holds<S: Storage> {
 
 impl<S: Storage> Holds<S> {
     pub(super) fn new(limit: usize) -> Self {
-        let limit = limit.min(<S::PerHold<Row>>::CEILING).min(u32::MAX as usize - 1);
+        let limit = limit.min(<S::PerHold<Row>>::CEILING).min(Id::LIMIT);
         let rows = Table::with_room(limit.min(4 * super::INITIAL_ROOM));
         Self { rows, free: None, limit, open: 0, next_lapse: u64::MAX }
     }
