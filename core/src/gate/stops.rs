@@ -71,11 +71,15 @@ impl<S: Storage> Gate<S> {
         self.finish_lift(name, lifted)
     }
 
-    /// Undoes the vessel's stop, and leaves those of agents. Returns whether there was one.
+    /// Undoes the vessel's stop, and leaves those of agents. Returns whether there was anything
+    /// to undo.
+    ///
+    /// A stop that found no room for its name stops everyone who takes any new name. If the vessel
+    /// is not stopped, this ends that instead.
     pub fn lift_vessel(&mut self, now: Now) -> bool {
         self.advance(now);
         let lifted =
-            self.vessel_stop.take().is_some() | core::mem::take(&mut self.roster.stops_overflowed);
+            self.vessel_stop.take().is_some() || core::mem::take(&mut self.roster.stops_overflowed);
         self.finish_lift("", lifted)
     }
 

@@ -89,6 +89,21 @@ fn a_stop_with_no_room_for_its_name_still_meets_a_later_taker() {
 }
 
 #[test]
+fn lifting_the_vessel_leaves_a_stop_that_had_no_room_for_its_name() {
+    let slots = slots::<3>();
+    let mut gate = gate(&slots);
+    ["w", "x", "y", "z"].into_iter().for_each(|name| assert!(!gate.stop(name, "", START).known));
+    gate.stop_vessel("drill", START);
+    assert!(gate.lift_vessel(START));
+    gate.enroll("z", &rank("ensign"), START).unwrap();
+    assert_eq!(decide(&mut gate, turn("z")), Err(Code::AgentStopped));
+
+    assert!(gate.lift_vessel(START), "with no vessel stop, it gives up such stops");
+    gate.enroll("una", &rank("ensign"), START).unwrap();
+    assert!(decide(&mut gate, turn("una")).is_ok());
+}
+
+#[test]
 fn a_full_table_of_names_never_blocks_a_suspension_that_repeats_them() {
     let slots = slots::<3>();
     let mut gate = gate(&slots);
