@@ -11,7 +11,7 @@ pub const LEVELS: usize = 255;
 /// Kinds that a gate sees over all its reloads, and likewise accounts: 254 without the feature
 /// `large-tables`.
 pub const KINDS: usize = if cfg!(feature = "large-tables") { 65_535 } else { 254 };
-/// The largest `max_depth`.
+/// The largest `max_depth`, and likewise the accounts above an account.
 pub const DEPTH: usize = 64;
 /// Bytes in a name, a pattern or a work item.
 pub const NAME_BYTES: usize = 255;

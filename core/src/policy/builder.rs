@@ -1,6 +1,5 @@
 //! Builds a policy one declaration at a time, so that an error points at its cause.
 
-use core::iter::successors;
 use core::ops::Range;
 use core::time::Duration;
 
@@ -208,12 +207,10 @@ impl<S: Storage> PolicyBuilder<S> {
         let policy = &self.policy;
         let (child, above) =
             (policy.word(Space::Account, account)?, policy.word(Space::Account, parent)?);
-        let place = |word: Id| usize::from(policy.words[word].place);
-        let mut ancestors = successors(Some(above), |&word| policy.accounts[place(word)].parent);
-        if ancestors.any(|word| word == child) {
+        if policy.lineage(Some(above)).take(limits::DEPTH).any(|word| word == child) {
             return Err(Error::Invalid(parent, "an account cannot be beneath itself"));
         }
-        let place = place(child);
+        let place = usize::from(policy.words[child].place);
         self.policy.accounts[place].parent = Some(above);
         Ok(())
     }
@@ -248,6 +245,12 @@ impl<S: Storage> PolicyBuilder<S> {
         }
         if self.policy.kinds.is_empty() {
             return Err(Error::Rule("a policy needs at least one `kind`"));
+        }
+        // This also finds a loop too long for `nest` to see.
+        let is_too_deep =
+            |terms: &AccountTerms| self.policy.lineage(terms.parent).nth(limits::DEPTH).is_some();
+        if self.policy.accounts.iter().any(is_too_deep) {
+            return Err(Error::Limit("accounts above an account", limits::DEPTH));
         }
         if self.has_working_states { Ok(()) } else { self.working_states(&["active"]) }
     }

@@ -5,6 +5,7 @@ mod host_name;
 mod patterns;
 mod window;
 
+use core::iter::successors;
 use core::ops::{BitAnd, BitOr, BitOrAssign, Not, Range};
 
 pub use builder::{AccountSpec, KindSpec, PolicyBuilder, RuleSpec, SystemSpec};
@@ -185,7 +186,11 @@ impl<S: Storage> Policy<S> {
     }
 
     /// The classes that open `name` at `sink`.
-    pub fn classes_opening(&self, sink: Sink, name: &str) -> impl Iterator<Item = &str> {
+    pub fn classes_opening(
+        &self,
+        sink: Sink,
+        name: &str,
+    ) -> impl Iterator<Item = &str> + use<'_, S> {
         let classes = self.patterns.classes(sink, Some(name));
         let names = self.names(Space::Class).enumerate();
         names.filter(move |(place, _)| classes.has(*place)).map(|(_, class)| class)
@@ -212,6 +217,11 @@ impl<S: Storage> Policy<S> {
     #[inline]
     pub(crate) fn place<'a>(&self, space: Space, name: &'a str) -> Result<usize, Error<'a>> {
         self.word(space, name).map(|word| self.words[word].place.into())
+    }
+
+    /// The word of an account, and those of the accounts above it.
+    fn lineage(&self, account: Option<Id>) -> impl Iterator<Item = Id> {
+        successors(account, |&word| self.accounts[usize::from(self.words[word].place)].parent)
     }
 
     /// The place of a rank or a clearance.

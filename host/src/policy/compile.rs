@@ -9,6 +9,7 @@ use workticket::{
 use super::PolicyError;
 use super::node::{Node, Result, line_of};
 use crate::error::{describe, nearest};
+use crate::target::ascii_host;
 
 pub(super) fn compile<S: Storage>(text: &str) -> Result<Policy<S>> {
     let document = DeTable::parse(text).map_err(|error| PolicyError {
@@ -97,8 +98,7 @@ impl<S: Storage> Compiler<S> {
         for &sink in Sink::ALL {
             for item in node.all(sink.name(), Node::items)? {
                 let pattern = item.string()?;
-                let ascii =
-                    if sink == Sink::Egress { crate::target::ascii_host(pattern) } else { None };
+                let ascii = if sink == Sink::Egress { ascii_host(pattern) } else { None };
                 self.declare(&item, |policy| {
                     policy.pattern(name, sink, ascii.as_deref().unwrap_or(pattern))
                 })?;

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use workticket::{Sink, Space, Storage};
 
 use crate::gate::Memory;
+use crate::target::ascii_host;
 
 /// Many times the size of a policy with 4,096 patterns.
 const MAX_BYTES: u64 = 16 << 20;
@@ -62,7 +63,8 @@ impl Policy {
 
     /// The classes that open `name` at `sink`.
     pub fn classes_opening(&self, sink: Sink, name: &str) -> impl Iterator<Item = &str> {
-        self.compiled.classes_opening(sink, name)
+        let host = if sink == Sink::Egress { ascii_host(name) } else { None };
+        self.compiled.classes_opening(sink, host.as_deref().unwrap_or(name))
     }
 }
 

@@ -134,6 +134,9 @@ impl<'a> Node<'a> {
     pub(super) fn duration(&self) -> Result<Duration> {
         const EXAMPLE: &str = "a duration such as \"90s\", \"10m\" or \"2h\"";
         let text = self.value.as_str().ok_or_else(|| self.expected(EXAMPLE))?;
+        if text.contains('M') {
+            return Err(self.error(format!("{text:?} would mean months; write m for minutes")));
+        }
         humantime::parse_duration(text)
             .map_err(|_| self.error(format!("expected {EXAMPLE}, found {text:?}")))
     }

@@ -66,6 +66,7 @@ fn a_mistake_fails_the_load_with_its_line_and_the_nearest_word() {
         ("rank.ensign.grants = 'think'", "expected a list"),
         ("kind.run.allow = { rank = 'ensign' }", "expected a list"),
         ("kind.run.ttl = 600", "expected a duration"),
+        ("kind.run.ttl = '10M'", "write m for minutes"),
         ("kind.run.ttl = '0s'", "above zero"),
         ("kind.run.max_life = '1m'", "cannot be shorter than ttl"),
         ("kind.run.cap.tokens = -1", "expected a number from 0"),
@@ -82,6 +83,30 @@ fn a_mistake_fails_the_load_with_its_line_and_the_nearest_word() {
             .err()
             .unwrap_or_else(|| panic!("{mistake} loaded"));
         assert!(error.line == Some(8) && error.message.contains(expected), "{mistake}: {error}");
+    }
+}
+
+#[test]
+fn a_policy_names_the_classes_that_open_an_international_host() {
+    let text = "ranks = ['a']\nkind.run = {}\nclasses.web.egress = ['*.bücher.example']";
+    let policy = Policy::parse(text).unwrap();
+    assert!(policy.classes_opening(Sink::Egress, "www.Bücher.example").eq(["web"]));
+}
+
+#[test]
+fn accounts_nest_only_so_deep_in_whichever_order_they_are_named() {
+    let load = |links: &mut dyn Iterator<Item = (usize, usize)>, top: &str| {
+        let links = links.map(|(child, parent)| format!("n{child:03}.parent = 'n{parent:03}'\n"));
+        let links = String::from_iter(links);
+        Policy::parse(&format!("ranks = ['a']\nkind.run = {{}}\n[account]\n{links}{top}")).err()
+    };
+    assert_eq!(load(&mut (0..64).map(|n| (n + 1, n)), "n000 = {}"), None);
+    for error in [
+        load(&mut (0..65).map(|n| (n + 1, n)), "n000 = {}"),
+        load(&mut (0..65).map(|n| (n, n + 1)), "n065 = {}"),
+        load(&mut (0..99).map(|n| (n, (n + 1) % 99)), ""),
+    ] {
+        assert_eq!(error.unwrap().message, "too many accounts above an account: the limit is 64");
     }
 }
 
