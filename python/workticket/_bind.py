@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
@@ -50,7 +51,7 @@ def _async_generator_function(
 ) -> Callable[..., AsyncGenerator[Any, Any]]:
     async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         steps, inner = _Steps(ticket), start(*args, **kwargs)
-        step = inner.asend(None)
+        step = first_step(inner)
         while True:
             try:
                 item = await steps.wait(step)
@@ -65,6 +66,19 @@ def _async_generator_function(
                 step = inner.athrow(error)
 
     return generate
+
+
+def first_step(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Begin an async generator that only its wrapper may close.
+
+    An event loop notes each one at its first step, and would close this one beside its wrapper.
+    """
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
 
 
 class _Steps:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 
@@ -82,3 +83,32 @@ async def test_an_async_generator_has_it_at_each_step(gate):
     assert await running.athrow(KeyError()) is ticket
     await running.aclose()
     assert seen == [ticket] * 2
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_an_abandoned_async_generator_cleans_up_once_and_under_it(gate, is_kept):
+    ticket, seen, kept = gate.admit("kim", "turn"), [], []
+
+    @ticket.bind
+    async def stream():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0)
+            seen.append(wt.current())
+
+    async def abandon():
+        asyncio.get_running_loop().set_exception_handler(lambda _, error: seen.append(error))
+        for _ in range(8):
+            kept.append(stream())
+            await anext(kept[-1])
+        if not is_kept:
+            cycle = kept.copy()
+            cycle.append(cycle)
+            del cycle, kept[:]
+            gc.collect()
+            while len(seen) < 8:
+                await asyncio.sleep(0)
+
+    asyncio.run(abandon())
+    assert seen == [ticket] * 8
