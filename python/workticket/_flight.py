@@ -86,8 +86,10 @@ class _Task(Work):
         return self.task.done() or self.task.get_loop().is_closed()
 
     def on_its_loop(self, function: Any, *args: Any) -> None:
+        # A callback keeps its context, and the caller's would keep a ticket open.
+        loop = self.task.get_loop()
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self.task.get_loop().call_soon_threadsafe(function, *args)
+            loop.call_soon_threadsafe(function, *args, context=contextvars.Context())
 
 
 class _Processes(Work):
@@ -182,11 +184,10 @@ def adopt(ticket: Ticket, work: Any) -> None:
         track_tree(ticket, pid)
 
 
-def track_tree(ticket: Ticket, pid: int, mark: str | None = None) -> Tree:
+def track_tree(ticket: Ticket, pid: int, mark: str | None = None) -> None:
     tree = Tree(pid, mark, contain=Lineage(ticket).enforces("spawn"))
     _track(ticket, _Processes(tree))
     _watch()
-    return tree
 
 
 def _track(ticket: Ticket, work: Work) -> None:

@@ -192,7 +192,9 @@ async def test_tracking_keeps_no_ticket_open_and_closing_cancels_nothing(gate):
     go_on, endings = asyncio.Event(), []
     ticket = gate.admit("scout", "turn")
     ticket.on_end(endings.append)
-    task = ticket.adopt(asyncio.create_task(go_on.wait()))
+    task = asyncio.create_task(go_on.wait())
+    with ticket.use():
+        ticket.adopt(task)
     del ticket
     await asyncio.sleep(0)
     go_on.set()
