@@ -6,6 +6,7 @@ connection is pooled. The two packages differ only in name, so one pair of class
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import threading
@@ -54,11 +55,8 @@ class Transport(_Checking):
 
     def handle_request(self, request: Any) -> Any:
         exchange = _Exchange(self._gate, request)
-        try:
+        with exchange.sending(exchange.trace):
             return exchange.watch(self._inner_for(request).handle_request(request), _Body)
-        except BaseException:
-            exchange.end()
-            raise
 
     def close(self) -> None:
         if self._inner is not None:
@@ -81,12 +79,9 @@ class AsyncTransport(_Checking):
 
     async def handle_async_request(self, request: Any) -> Any:
         exchange = _Exchange(self._gate, request)
-        try:
+        with exchange.sending(exchange.trace_async):
             response = await self._inner_for(request).handle_async_request(request)
             return exchange.watch(response, _AsyncBody)
-        except BaseException:
-            exchange.end()
-            raise
 
     async def aclose(self) -> None:
         if self._inner is not None:
@@ -107,9 +102,33 @@ class _Exchange:
 
     def __init__(self, gate: Gate, request: Any) -> None:
         self._request, self._ticket = request, current()
+        self._their_trace = request.extensions.get("trace")
         self._checkpoint = Checkpoint(gate, "egress", request.url.raw_host.decode("ascii"))
         self._hold = self._refusing(self._checkpoint.enter)
         self._spared = not self._checkpoint.passes(self._ticket)
+
+    @contextlib.contextmanager
+    def sending(self, trace: Any) -> Iterator[None]:
+        """Have ``trace`` told of each step. A redirect must not inherit it."""
+        extensions = self._request.extensions
+        self._request.extensions = {**extensions, "trace": trace}
+        try:
+            yield
+        except BaseException:
+            self.end()
+            raise
+        finally:
+            self._request.extensions = extensions
+
+    def trace(self, event: str, details: dict[str, Any]) -> Any:
+        # It may have waited long for a place in the pool, or for its connection.
+        if event.endswith(".send_request_headers.started"):
+            self.check()
+        return self._their_trace(event, details) if self._their_trace else None
+
+    async def trace_async(self, event: str, details: dict[str, Any]) -> None:
+        if theirs := self.trace(event, details):
+            await theirs
 
     def check(self) -> None:
         self._spared = self._refusing(self._checkpoint.recheck, self._spared)
@@ -133,8 +152,9 @@ class _Exchange:
             return check(self._ticket, *args)
         except Refused as refused:
             # The anthropic SDK takes any error but its own for a lost connection, and retries.
+            # Only this header is on the requests of all its clients. OpenAI's have it too.
             sdk = sys.modules.get("anthropic")
-            if sdk is None or "anthropic-version" not in self._request.headers:
+            if sdk is None or "x-stainless-lang" not in self._request.headers:
                 raise
             raise _both(Refused, sdk.AnthropicError)(*refused.args) from None
 

@@ -1,3 +1,4 @@
+import asyncio
 import inspect
 import pickle
 
@@ -67,6 +68,65 @@ async def test_a_stop_ends_a_streamed_response(gate, client, package, server):
         await done(response.close() if is_sync else response.aclose())
 
 
+async def test_a_stop_ends_a_request_that_waits_for_the_pool(gate, package, server):
+    url, limits = f"http://127.0.0.1:{server.port}", package.Limits(max_connections=1)
+    transport = AsyncTransport(gate, verify=False, limits=limits)
+    async with package.AsyncClient(transport=transport) as client:
+        with gate.admit("scout", "turn"):
+            async with client.stream("GET", f"{url}/drip"):
+                waiting = asyncio.create_task(client.get(f"{url}/late"))
+                await asyncio.sleep(0)
+                gate.stop("scout")
+            with refused("ticket_revoked"):
+                await waiting
+        with gate.admit("medic", "turn"):
+            assert (await client.get(f"{url}/next")).is_success
+    assert [path for _, path in server.requests] == ["/drip", "/next"]
+
+
+async def test_a_stop_ends_a_request_that_is_connecting(gate, client, package, server):
+    def stop_once_connected(event, _):
+        if event == "connection.connect_tcp.complete":
+            gate.stop("scout")
+
+    async def in_a_coroutine(*event):
+        stop_once_connected(*event)
+
+    trace = stop_once_connected if isinstance(client, package.Client) else in_a_coroutine
+    url = f"http://127.0.0.1:{server.port}/"
+    request = client.build_request("GET", url, extensions={"trace": trace})
+    with gate.admit("scout", "turn"), refused("ticket_revoked"):
+        await done(client.send(request))
+    assert server.requests == [] and request.extensions["trace"] is trace
+
+
+async def test_a_redirect_to_an_allowed_host_is_followed(gate, client, server):
+    with gate.admit("scout", "turn"):
+        await done(client.get(f"http://localhost:{server.port}/away", follow_redirects=True))
+    assert [path for _, path in server.requests] == ["/away", "/secret"]
+
+
+@pytest.mark.parametrize("maker", ["httpx.Client", "httpx2.Client", "anthropic.DefaultHttpxClient"])
+def test_a_proxy_in_the_environment_does_not_go_around_it(gate, server, maker, monkeypatch):
+    module, name = maker.split(".")
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.port}")
+    monkeypatch.setenv("no_proxy", "")
+    client = getattr(pytest.importorskip(module), name)(transport=Transport(gate))
+    with client, refused("ticket_missing"):
+        client.get(f"http://localhost:{server.port}/")
+
+
+def test_an_international_host_is_checked_as_it_is_sent(policy, package):
+    classes = policy["classes"] | {"by_name": {"egress": ["faß.example"]}}
+    gate = wt.Gate(policy | {"classes": classes})
+    gate.enroll("scout", rank="crew")
+    inner = package.MockTransport(lambda _: package.Response(200))
+    with package.Client(transport=Transport(gate, inner)) as client, gate.admit("scout", "turn"):
+        assert client.get("http://Faß.example/").is_success
+        with refused("ticket_out_of_scope"):
+            client.get("http://fass.example/", headers={"host": "xn--fa-hia.example"})
+
+
 async def test_shadow_mode_sends_it_anyway(gate, client, server):
     gate.set_mode("shadow")
     assert (await done(client.get(f"http://127.0.0.1:{server.port}/"))).is_success
@@ -116,6 +176,23 @@ async def test_an_sdk_neither_wraps_nor_retries_a_refusal(gate, server, name, is
     await done(client.close())
     assert len(server.requests) == gate.status()["counts"]["refused"] == 1
     assert pickle.loads(pickle.dumps(raised.value)).code == "ticket_revoked"
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("AnthropicBedrock", {"aws_region": "unused", "api_key": "unused"}),
+        ("AnthropicVertex", {"region": "unused", "project_id": "unused", "access_token": "unused"}),
+    ],
+)
+def test_nor_do_anthropics_cloud_clients(gate, server, name, options):
+    sdk = pytest.importorskip("anthropic")
+    http = sdk.DefaultHttpxClient(transport=Transport(gate))
+    url = f"http://localhost:{server.port}"
+    client = getattr(sdk, name)(base_url=url, http_client=http, **options)
+    with client, refused("ticket_missing"):
+        client.messages.create(model="small", max_tokens=5, messages=[])
+    assert gate.status()["counts"]["refused"] == 1
 
 
 @pytest.mark.parametrize("name", ["OpenAI", "Anthropic"])
