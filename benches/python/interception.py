@@ -34,13 +34,13 @@ def once(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    gate, log = wt.Gate(), WORK["logging, which reads frames"]
-    # It imports asyncio and multiprocessing, and once they are loaded each log record asks them
-    # for a name. That cost is shown apart, since a host that uses either has paid it already.
+    gate = wt.Gate()
+    # What it imports stays after it is removed, and a log record looks among the loaded modules.
+    log = WORK["logging, which reads frames"]
     unloaded = min(once(log) for _ in range(ROUNDS))
     wt.intercept(gate).remove()
     loaded = min(once(log) for _ in range(ROUNDS))
-    print(f"loading asyncio and multiprocessing slows logging by {loaded / unloaded - 1:+.1%}\n")
+    print(f"the modules that it loads slow logging by {loaded / unloaded - 1:+.1%}\n")
 
     bare: dict[str, list[float]] = {name: [] for name in WORK}
     intercepted: dict[str, list[float]] = {name: [] for name in WORK}

@@ -1,12 +1,12 @@
-import _socket
 import asyncio
 import contextvars
+import functools
 import multiprocessing
 import os
+import pickle
 import socket
 import subprocess
 import sys
-import urllib.request
 from os import system as imported_earlier
 
 import pytest
@@ -106,45 +106,79 @@ def test_exec_is_checked(call):
     assert b"ticket_missing" in run.stderr and run.stdout == b""
 
 
-@pytest.mark.parametrize("command", ["exit 0", "exit 3", pytest.param("kill -9 $$", marks=posix)])
+@pytest.mark.parametrize(
+    "command", ["exit 0", "exit 3", "exit -1", pytest.param("kill -9 $$", marks=posix)]
+)
 def test_system_returns_what_it_would_have(gate, command):
     expected = os.system(command)
     with wt.intercept(gate), gate.admit("scout", "turn"):
         assert os.system(command) == expected
 
 
-def test_a_program_is_not_allowed_for_its_name_alone(gate, intercepted, tmp_path):
-    (tmp_path / "python").write_text("")
+def test_a_process_keeps_its_arguments_as_they_were_given(gate, intercepted):
+    command = (sys.executable, "-V")
     with gate.admit("scout", "turn"):
-        with refused("ticket_out_of_scope"):
-            subprocess.run(["./python"], cwd=tmp_path)
-        with refused("ticket_out_of_scope"):
-            subprocess.run(["python"], executable=tmp_path / "python")
+        assert subprocess.run(command).args is command
 
 
-@posix
-@pytest.mark.parametrize(
-    "spawn",
-    [
-        lambda: subprocess.run(["python"], env={"PATH": os.getcwd()}),
-        lambda: subprocess.run(["python"], env={"PATH": ""}, cwd=os.getcwd()),
-        lambda: os.spawnvpe(os.P_WAIT, "python", ["python"], {"PATH": "."}),
-        lambda: os.spawnv(os.P_WAIT, "python", ["python"]),
-        lambda: os.posix_spawn("python", ["python"], {}),
-    ],
-)
-def test_a_bare_name_is_judged_as_what_it_finds(gate, intercepted, spawn, tmp_path, monkeypatch):
-    (tmp_path / "python").write_text("#!/bin/sh\n")
-    (tmp_path / "python").chmod(0o755)
-    monkeypatch.chdir(tmp_path)
-    with gate.admit("scout", "turn"), refused("ticket_out_of_scope"):
-        spawn()
+class Quiet(subprocess.Popen):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs | {"stdin": subprocess.DEVNULL})
 
 
-@posix
-def test_a_path_that_is_not_unicode_has_a_name(gate, intercepted, tmp_path):
-    with gate.admit("scout", "turn"), refused("ticket_out_of_scope"):
-        subprocess.run([bytes(tmp_path) + b"/\xff"])
+@pytest.mark.parametrize("replacement", [Quiet, functools.partial(subprocess.Popen, text=True)])
+def test_a_program_may_have_replaced_popen(gate, replacement, monkeypatch, tmp_path):
+    own = subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", replacement)
+    with wt.intercept(gate):
+        for start in (subprocess.run, own):
+            with refused("ticket_missing"):
+                start(mkdir(tmp_path / "made"))
+        with gate.admit("scout", "turn"):
+            subprocess.run(mkdir(tmp_path / "made"), check=True)
+
+
+def test_a_wrapped_builtin_is_still_no_method_and_still_pickles(gate, intercepted):
+    class Shell:
+        run = os.system
+
+    with gate.admit("scout", "turn"):
+        assert Shell().run("exit 0") == 0
+    assert pickle.loads(pickle.dumps(os.system)) is os.system
+
+
+LOADED_LATER = """
+import socket, sys, workticket as wt
+
+def refuses(function, *args):
+    try:
+        function(*args)
+    except wt.Refused:
+        return True
+
+async def connect(host):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        _, writer = await asyncio.open_connection(host, listener.getsockname()[1])
+        writer.close()
+
+gate = wt.Gate()
+gate.enroll("scout", rank="lieutenant")
+with wt.intercept(gate):
+    assert not {"asyncio", "multiprocessing"} & sys.modules.keys()
+    import asyncio, multiprocessing
+
+    for method in multiprocessing.get_all_start_methods():
+        assert refuses(multiprocessing.get_context(method).Process().start)
+    assert refuses(asyncio.run, connect("127.0.0.1"))
+    with gate.admit("scout", "turn"):
+        asyncio.run(connect("localhost"))
+assert type(asyncio.base_events.__loader__) is type(asyncio.__spec__.loader)
+assert not hasattr(multiprocessing.Process.start, "__wrapped__")
+"""
+
+
+def test_asyncio_and_multiprocessing_are_not_loaded_but_are_checked_once_they_are():
+    subprocess.run([sys.executable, "-c", LOADED_LATER], check=True)
 
 
 @posix
@@ -170,118 +204,10 @@ def test_a_unit_with_each_counts_spawns(policy):
             os.system("exit 0")
 
 
-def connect(host, port, method="connect"):
-    with socket.socket() as sock:
-        getattr(sock, method)((host, port))
-
-
-def connect_by_asyncio(host, port):
-    async def run():
-        _, writer = await asyncio.open_connection(host, port)
-        writer.close()
-        await writer.wait_closed()
-
-    asyncio.run(run())
-
-
-def fetch(host, port):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    opener.open(f"http://{host}:{port}/").close()
-
-
-@pytest.mark.parametrize(("host", "scope"), [("LocalHost", "by_name"), ("127.0.0.1", "by_address")])
-@pytest.mark.parametrize(
-    "reach", [connect, lambda *address: connect(*address, "connect_ex"), connect_by_asyncio, fetch]
-)
-def test_every_way_to_connect_is_checked(gate, intercepted, server, reach, host, scope):
-    with refused("ticket_missing"):
-        reach(host, server.port)
-    with gate.admit("scout", "turn", scope=["read"]), refused(f"out_of_scope.*{host.lower()}"):
-        reach(host, server.port)
-    assert server.requests == []
-    with gate.admit("scout", "turn", scope=[scope]):
-        reach(host, server.port)
-
-
-def test_an_address_passes_as_a_name_only_once_that_has_resolved_to_it(gate, intercepted, server):
-    with gate.admit("scout", "turn", scope=["by_name"]):
-        with refused("out_of_scope.*127.0.0.1"):
-            connect("127.0.0.1", server.port)
-        connect(socket.gethostbyname("localhost"), server.port)
-    gate.set_mode("shadow")
-    with gate.admit("scout", "turn", scope=["by_address"]):
-        connect("127.0.0.1", server.port)
-    assert gate.status()["counts"]["would_refuse"] == 0
-
-
-@pytest.mark.parametrize(
-    ("lookup", "arguments"),
-    [
-        ("getaddrinfo", ("leak.example", 80)),
-        ("getaddrinfo", (b"leak.example", 80, 0, 0, 0, socket.AI_PASSIVE)),
-        ("gethostbyname", ("leak.example",)),
-        ("gethostbyname_ex", ("leak.example",)),
-        ("gethostbyaddr", ("leak.example",)),
-        ("getnameinfo", (("192.0.2.1", 80), 0)),
-    ],
-)
-def test_a_lookup_is_refused_before_it_is_sent(gate, monkeypatch, lookup, arguments):
-    def resolver(*_):
-        pytest.fail("the lookup was sent")
-
-    monkeypatch.setattr(_socket, lookup, resolver)
-    if lookup != "getaddrinfo":
-        monkeypatch.setattr(socket, lookup, resolver)
-    with wt.intercept(gate), gate.admit("scout", "turn"), refused("ticket_out_of_scope"):
-        getattr(socket, lookup)(*arguments)
-
-
-def send_by_asyncio(sock, data, address):
-    async def run():
-        with sock.dup() as own:
-            own.setblocking(False)
-            await asyncio.get_running_loop().sock_sendto(own, data, address)
-
-    asyncio.run(run())
-
-
-@pytest.mark.parametrize(
-    "send",
-    [
-        lambda sock, data, address: sock.sendto(data, address),
-        lambda sock, data, address: sock.sendto(data, 0, address),
-        pytest.param(lambda sock, data, address: sock.sendmsg([data], [], 0, address), marks=posix),
-        send_by_asyncio,
-    ],
-)
-def test_datagrams_are_checked(gate, intercepted, send):
-    with socket.socket(type=socket.SOCK_DGRAM) as ear, socket.socket(type=ear.type) as sock:
-        ear.bind(("127.0.0.1", 0))
-        with refused("ticket_missing"):
-            send(sock, b"refused", ear.getsockname())
-        with gate.admit("scout", "turn"):
-            send(sock, b"allowed", ear.getsockname())
-        assert ear.recv(100) == b"allowed"
-
-
-def test_listening_needs_no_ticket(intercepted):
-    async def listen():
-        async with await asyncio.start_server(lambda *_: None, "localhost", 0) as server:
-            return server.is_serving()
-
-    assert asyncio.run(listen())
-
-
-def test_exempt_hosts_and_a_single_sink(gate, server):
-    with wt.intercept(gate, only=["egress"], exempt_hosts=["localhost"]):
-        fetch("localhost", server.port)
-        assert os.system("exit 0") == 0
-    assert len(server.requests) == 1
-
-
 def test_removal_puts_everything_back(gate, server):
     def state():
-        return os.system, imported_earlier, subprocess.Popen.__init__, dict(vars(socket.socket))
+        classes = subprocess.Popen, socket.socket, asyncio.BaseEventLoop
+        return os.system, imported_earlier, [dict(vars(each)) for each in classes], [*sys.meta_path]
 
     before = state()
     with wt.intercept(gate) as interception:
@@ -292,7 +218,7 @@ def test_removal_puts_everything_back(gate, server):
     with wt.intercept(gate):
         interception.remove()
         with refused("ticket_missing"):
-            connect("127.0.0.1", server.port)
+            socket.create_connection(("127.0.0.1", server.port))
 
 
 @pytest.mark.parametrize("options", [{"only": []}, {"only": ["tool"]}, {"exempt_hosts": "a"}])

@@ -9,10 +9,11 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from workticket import _exempt
+from workticket._intercept._imports import ImportWatch
 
 
 class _Patch(NamedTuple):
@@ -23,16 +24,72 @@ class _Patch(NamedTuple):
     is_inherited: bool
 
 
+class _Builtin:
+    """Replaces a built-in function, which unlike Python's own becomes no method in a class."""
+
+    __qualname__: str
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+
 class Patches:
     def __init__(self) -> None:
         self.in_force = False
         self._all: list[_Patch] = []
+        self._late: dict[str, list[tuple[str, Callable[..., Any]]]] = {}
+        self._imports = ImportWatch(self._late, self._apply_late)
 
     def add(self, owner: object, name: str, instead: Callable[..., Any]) -> None:
         """Have ``instead`` take the calls, with the original first, if this platform has one."""
-        original = getattr(owner, name, None)
-        if original is None:
-            return
+        if getattr(owner, name, None) is not None:
+            self._all.append(self._patch(owner, name, instead))
+
+    def add_on_import(self, module: str, method: str, instead: Callable[..., Any]) -> None:
+        """The same for a ``Class.method`` of a submodule, whenever that comes to be loaded.
+
+        Loading asyncio or multiprocessing would slow every log record, which asks them for a name.
+        """
+        self._late.setdefault(module, []).append((method, instead))
+
+    def apply(self) -> None:
+        self.in_force = True
+        for patch in self._all:
+            setattr(patch.owner, patch.name, patch.replacement)
+        _rebind({id(patch.original): patch.replacement for patch in self._all})
+        if self._late:
+            self._imports.start()
+
+    def undo(self) -> None:
+        self.in_force = False
+        self._imports.stop()
+        for patch in self._all:
+            # One that another library has wrapped since stays beneath it, and does nothing.
+            if vars(patch.owner).get(patch.name) is not patch.replacement:
+                continue
+            if patch.is_inherited:
+                delattr(patch.owner, patch.name)
+            else:
+                setattr(patch.owner, patch.name, patch.original)
+        _rebind({id(patch.replacement): patch.original for patch in self._all})
+        self._all = []
+
+    def _apply_late(self, module: ModuleType) -> None:
+        for method, instead in self._late[module.__name__]:
+            class_name, name = method.split(".")
+            owner = getattr(module, class_name)
+            if not any(each.owner is owner and each.name == name for each in self._all):
+                self._all.append(patch := self._patch(owner, name, instead))
+                setattr(owner, name, patch.replacement)
+
+    def _patch(self, owner: object, name: str, instead: Callable[..., Any]) -> _Patch:
+        original = getattr(owner, name)
 
         def chosen() -> Any:
             # Whoever kept the replacement calls it after `undo` too.
@@ -45,30 +102,13 @@ class Patches:
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             return await chosen()(*args, **kwargs)
 
-        wrapper = call_async if inspect.iscoroutinefunction(original) else call
+        wrapper: Callable[..., Any] = call_async if inspect.iscoroutinefunction(original) else call
+        if isinstance(original, BuiltinFunctionType):
+            wrapper = _Builtin(call)
         replacement: Any = functools.wraps(original)(wrapper)
         if isinstance(static := vars(owner).get(name), staticmethod):
             original, replacement = static, staticmethod(replacement)
-        self._all.append(_Patch(owner, name, original, replacement, name not in vars(owner)))
-
-    def apply(self) -> None:
-        self.in_force = True
-        for patch in self._all:
-            setattr(patch.owner, patch.name, patch.replacement)
-        _rebind({id(patch.original): patch.replacement for patch in self._all})
-
-    def undo(self) -> None:
-        self.in_force = False
-        for patch in self._all:
-            # One that another library has wrapped since stays beneath it, and does nothing.
-            if vars(patch.owner).get(patch.name) is not patch.replacement:
-                continue
-            if patch.is_inherited:
-                delattr(patch.owner, patch.name)
-            else:
-                setattr(patch.owner, patch.name, patch.original)
-        _rebind({id(patch.replacement): patch.original for patch in self._all})
-        self._all = []
+        return _Patch(owner, name, original, replacement, name not in vars(owner))
 
 
 def _rebind(replacements: dict[int, Any]) -> None:

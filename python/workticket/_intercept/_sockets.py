@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _socket
-import asyncio
 import contextvars
 import ipaddress
 import socket
@@ -27,6 +26,7 @@ _Original = Callable[..., Any]
 
 def prepare(patches: Patches, gate: Gate, exempt: Iterable[str]) -> None:
     egress = _Egress(gate, exempt)
+    patches.add(socket.socket, "bind", egress.bind)
     patches.add(socket.socket, "connect", egress.connect)
     patches.add(socket.socket, "connect_ex", egress.connect)
     patches.add(socket.socket, "sendto", egress.sendto)
@@ -36,13 +36,25 @@ def prepare(patches: Patches, gate: Gate, exempt: Iterable[str]) -> None:
     patches.add(_socket, "gethostbyname_ex", egress.gethostbyname)
     patches.add(_socket, "gethostbyaddr", egress.gethostbyaddr)
     patches.add(_socket, "getnameinfo", egress.getnameinfo)
-    patches.add(asyncio.BaseEventLoop, "getaddrinfo", _loop_getaddrinfo)
-    patches.add(asyncio.BaseEventLoop, "getnameinfo", _loop_getnameinfo)
+
+    def add_to_asyncio(module: str, method: str, instead: Callable[..., Any]) -> None:
+        patches.add_on_import(f"asyncio.{module}", method, instead)
+
+    add_to_asyncio("base_events", "BaseEventLoop.getaddrinfo", _loop_getaddrinfo)
+    add_to_asyncio("base_events", "BaseEventLoop.getnameinfo", _loop_getnameinfo)
+    add_to_asyncio("selector_events", "_SelectorDatagramTransport.sendto", egress.transport_sendto)
     if sys.platform == "win32":
         patches.add(socket, "socketpair", _socketpair)
         # The Proactor loop goes around the socket's own methods.
-        patches.add(asyncio.IocpProactor, "connect", egress.proactor_connect)
-        patches.add(asyncio.IocpProactor, "sendto", egress.proactor_sendto)
+        add_to_asyncio("windows_events", "IocpProactor.connect", egress.proactor_connect)
+        add_to_asyncio("windows_events", "IocpProactor.sendto", egress.proactor_sendto)
+        add_to_asyncio(
+            "proactor_events", "_ProactorDatagramTransport.sendto", egress.transport_sendto
+        )
+
+
+class _Checked(tuple[Any, ...]):
+    """The address of a datagram that has passed its check, and may be waiting in a queue."""
 
 
 class _Egress:
@@ -51,6 +63,12 @@ class _Egress:
         self._exempt = {_spelling(host) for host in exempt}
         self._lock = threading.RLock()
         self._names: OrderedDict[str, tuple[str, ...]] = OrderedDict()  # by address, newest first
+
+    def bind(self, original: _Original, sock: socket.socket, address: Any) -> Any:
+        # It looks up a name by itself.
+        if (host := _host_of(sock, address)) and not _is_address(host):
+            self._check_lookup(host)
+        return original(sock, address)
 
     def connect(self, original: _Original, sock: socket.socket, address: Any) -> Any:
         self._check_address(sock, address)
@@ -63,6 +81,14 @@ class _Egress:
     def sendmsg(self, original: _Original, sock: socket.socket, *args: Any) -> Any:
         self._check_address(sock, args[3] if len(args) > 3 else None)
         return original(sock, *args)
+
+    def transport_sendto(
+        self, original: _Original, transport: Any, data: Any, addr: Any = None
+    ) -> Any:
+        # The socket's own check comes too late: asyncio may queue the datagram and send it in
+        # another's context, and takes a refusal there for a reason to close the transport.
+        self._check_address(transport.get_extra_info("socket"), addr)
+        return original(transport, data, _Checked(addr) if isinstance(addr, tuple) else addr)
 
     def proactor_connect(self, original: _Original, proactor: Any, conn: Any, address: Any) -> Any:
         self._check_address(conn, address)
@@ -120,10 +146,8 @@ class _Egress:
             self._check(name)
 
     def _check_address(self, sock: socket.socket, address: Any) -> None:
-        host = address[0] if isinstance(address, tuple) and address else None
-        # Any other address is local, or one that the socket itself will reject.
-        if sock.family in _INTERNET and isinstance(host, str | bytes | bytearray):
-            self._check(_spelling(host))
+        if not isinstance(address, _Checked) and (host := _host_of(sock, address)) is not None:
+            self._check(host)
 
     def _check(self, host: str) -> None:
         """An address passes as itself, or as any name that has resolved to it."""
@@ -172,6 +196,13 @@ def _socketpair(original: _Original, *args: Any, **kwargs: Any) -> Any:
     """Windows makes a pair by connecting to itself, and every event loop needs one."""
     with _exempt.block():
         return original(*args, **kwargs)
+
+
+def _host_of(sock: socket.socket, address: Any) -> str | None:
+    """``None`` if the address is local, or one that the socket itself will reject."""
+    host = address[0] if isinstance(address, tuple) and address else None
+    is_host = isinstance(host, str | bytes | bytearray) and sock.family in _INTERNET
+    return _spelling(address[0]) if is_host else None
 
 
 def _spelling(host: str | bytes | bytearray) -> str:

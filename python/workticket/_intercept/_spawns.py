@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
-import multiprocessing.process
 import os
-import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from workticket import _exempt, _flight
 from workticket._intercept._patches import Patches
+from workticket._intercept._programs import HERE, first_word, name_of
 from workticket._native import Checkpoint, Gate, Ticket, current
 
 if sys.platform == "win32":
@@ -22,7 +20,11 @@ if sys.platform == "win32":
 
 _SHELL = "cmd" if sys.platform == "win32" else "sh"
 _FORK = "python"  # a copy of this interpreter can do all that a new one can
-_POPEN = inspect.signature(subprocess.Popen.__init__)
+_POPEN_PARAMETERS = (
+    *("args", "executable", "preexec_fn", "close_fds", "pass_fds"),
+    *("cwd", "env", "startupinfo", "creationflags", "shell"),
+)
+"""How the parameters of ``Popen._execute_child`` begin, on every platform."""
 
 _Original = Callable[..., Any]
 
@@ -32,13 +34,23 @@ def prepare(patches: Patches, gate: Gate) -> None:
         for name in names.split():
             patches.add(owner, name, functools.partial(instead, gate))
 
-    add(subprocess.Popen, "__init__", _popen)
-    add(multiprocessing.process.BaseProcess, "start", _start_process)
+    add(_own_popen(), "_execute_child", _popen)
+    start = functools.partial(_start_process, gate)
+    patches.add_on_import("multiprocessing.process", "BaseProcess.start", start)
     add(os, "system", _system)
     add(os, "fork forkpty", _fork)
     add(os, "posix_spawn posix_spawnp", _posix_spawn)
     add(os, "spawnv spawnve spawnvp spawnvpe", _spawn)
-    add(os, "execv execve execvp execvpe startfile", _check_only)
+    add(os, "execv execve execvp execvpe", _exec)
+    add(os, "startfile", _startfile)
+
+
+def _own_popen() -> type:
+    """The library's class. Programs set ``subprocess.Popen`` to a subclass or a function."""
+    for each in reversed(object.__subclasses__()):
+        if each.__module__ == "subprocess" and "_execute_child" in vars(each):
+            return each
+    raise RuntimeError("this Python's subprocess module cannot be intercepted")
 
 
 class _Launch:
@@ -81,35 +93,40 @@ def _launching(gate: Gate, program: str) -> Iterator[_Launch]:
         work.finish()
 
 
-def _popen(gate: Gate, original: _Original, /, *args: Any, **kwargs: Any) -> None:
-    call = _POPEN.bind(*args, **kwargs)
-    given = call.arguments
-    command = given["args"]
-    if not isinstance(command, str | bytes | os.PathLike):
-        command = given["args"] = list(command)
-    directory, search = given.get("cwd"), os.get_exec_path(given.get("env"))
-    if given.get("executable") is not None:
-        program = _program(given["executable"], search, directory)
-    elif given.get("shell"):
-        program = _SHELL
-    else:
-        program = _program(_first_word(command), search, directory)
+def _popen(gate: Gate, original: _Original, popen: Any, *args: Any) -> None:
+    given = dict(zip(_POPEN_PARAMETERS, args, strict=False))
+    if not isinstance(given["args"], str | bytes | os.PathLike):
+        given["args"] = list(given["args"])  # it may be an iterator
 
-    with _launching(gate, program) as launch:
+    with _launching(gate, _program_of(given)) as launch:
         must_resume = False
         if sys.platform != "win32":
-            given["env"] = launch.marked(given.get("env"))
+            given["env"] = launch.marked(given["env"])
         elif launch.is_tracked:
             # It must be in its job before it can start another process.
-            flags = given.get("creationflags", 0)
-            given["creationflags"] = flags | CREATE_SUSPENDED
-            must_resume = not flags & CREATE_SUSPENDED
-        original(*call.args, **call.kwargs)
+            must_resume = not given["creationflags"] & CREATE_SUSPENDED
+            given["creationflags"] |= CREATE_SUSPENDED
+        original(popen, *given.values(), *args[len(given) :])
         try:
-            launch.started(given["self"].pid)
+            launch.started(popen.pid)
         finally:
             if sys.platform == "win32" and must_resume:
-                resume(given["self"].pid)
+                resume(popen.pid)
+
+
+def _program_of(given: dict[str, Any]) -> str:
+    path, command = given["executable"], given["args"]
+    if path is None:
+        if given["shell"]:
+            return _SHELL
+        if sys.platform == "win32" and isinstance(command, str):
+            path = first_word(command)
+        else:
+            path = command[0] if isinstance(command, list) else command
+    if sys.platform == "win32":
+        # It looks in this process's directory before PATH, and heeds neither `cwd` nor `env`.
+        return name_of(path)
+    return name_of(path, os.get_exec_path(given["env"]), given["cwd"])
 
 
 def _start_process(gate: Gate, original: _Original, process: Any) -> None:
@@ -125,7 +142,7 @@ def _system(gate: Gate, original: _Original, command: Any) -> Any:
     # system() tells nobody the id of its child, so a stop could not end it.
     code = subprocess.call(os.fsdecode(command), shell=True, close_fds=False)
     if sys.platform == "win32":
-        return code
+        return (code + 2**31) % 2**32 - 2**31  # system() gives it a sign
     return -code if code < 0 else code << 8
 
 
@@ -139,7 +156,7 @@ def _fork(gate: Gate, original: _Original) -> Any:
 def _posix_spawn(
     gate: Gate, original: _Original, path: Any, argv: Any, env: Any, /, **options: Any
 ) -> Any:
-    with _launching(gate, _program(path, _search_of(original))) as launch:
+    with _launching(gate, name_of(path, _search_of(original))) as launch:
         pid = original(path, argv, launch.marked(env), **options)
         launch.started(pid)
         return pid
@@ -147,7 +164,7 @@ def _posix_spawn(
 
 def _spawn(gate: Gate, original: _Original, mode: int, file: Any, *args: Any, **kwargs: Any) -> Any:
     search = _search_of(original, args[1] if len(args) > 1 else kwargs.get("env"))
-    with _launching(gate, _program(file, search)) as launch:
+    with _launching(gate, name_of(file, search)) as launch:
         if sys.platform == "win32":  # there it gives a handle, not an id
             return original(mode, file, *args, **kwargs)
         pid = original(os.P_NOWAIT, file, *args, **kwargs)
@@ -155,50 +172,19 @@ def _spawn(gate: Gate, original: _Original, mode: int, file: Any, *args: Any, **
     return pid if mode == os.P_NOWAIT else os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _check_only(gate: Gate, original: _Original, /, *args: Any, **kwargs: Any) -> Any:
-    path = args[0] if args else kwargs.get("path", kwargs.get("file", kwargs.get("filepath")))
+def _exec(gate: Gate, original: _Original, /, *args: Any, **kwargs: Any) -> Any:
+    path = args[0] if args else kwargs.get("path", kwargs.get("file"))
     search = _search_of(original, args[2] if len(args) > 2 else kwargs.get("env"))
-    with _launching(gate, _program(path, search)):
+    with _launching(gate, name_of(path, search)):
         return original(*args, **kwargs)
 
 
-def _first_word(command: Any) -> Any:
-    if isinstance(command, list):
-        return command[0]
-    if sys.platform != "win32" or isinstance(command, os.PathLike):
-        return command
-    line = os.fsdecode(command).lstrip()
-    return line.split('"')[1] if line.startswith('"') else (line.split() or [""])[0]
+def _startfile(gate: Gate, original: _Original, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+    directory = args[2] if len(args) > 2 else kwargs.get("cwd")
+    with _launching(gate, name_of(filepath, HERE, directory)):
+        return original(filepath, *args, **kwargs)
 
 
-def _search_of(function: _Original, environment: Any = None) -> list[str]:
+def _search_of(function: _Original, environment: Any = None) -> Iterable[str]:
     """Where a function of ``os`` looks for a bare name. Only those named with a ``p`` use PATH."""
-    return os.get_exec_path(environment) if function.__name__.endswith(("p", "pe")) else ["."]
-
-
-def _program(path: Any, search: list[str], directory: Any = None) -> str:
-    """The bare name of a program on ``PATH`` or of this interpreter; of any other, its full path.
-
-    So a policy that allows ``git`` does not allow a ``./git`` that an agent wrote, whether that
-    is named by its path or found in the child's own ``search`` path.
-    """
-    if isinstance(path, int):
-        return f"/dev/fd/{path}"
-    folder, name = os.path.split(os.fsdecode(path))
-    base = os.fsdecode(directory or "")
-    if not folder and sys.platform != "win32":  # Windows never searches the child's PATH
-        places = (each for each in search if shutil.which(os.path.join(base, each or ".", name)))
-        folder = next((each or "." for each in places), "")
-    if folder:
-        full = os.path.abspath(os.path.join(base, folder, name))
-        if not any(_is_same(full, known) for known in (sys.executable, shutil.which(name))):
-            return os.path.normcase(full)
-    return name.lower().removesuffix(".exe") if sys.platform == "win32" else name
-
-
-def _is_same(path: str, other: str | None) -> bool:
-    """Whether both are one entry of one directory. A link to the same file may act otherwise."""
-    try:
-        return other is not None and os.path.samestat(os.lstat(path), os.lstat(other))
-    except OSError:
-        return False
+    return os.get_exec_path(environment) if function.__name__.endswith(("p", "pe")) else HERE
