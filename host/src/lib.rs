@@ -52,7 +52,8 @@ pub use hold::Hold;
 pub use policy::{Policy, PolicyError};
 pub use request::OwnedRequest;
 pub use status::{
-    AccountStatus, ModeStatus, PendingStatus, Provenance, Status, StopStatus, TicketStatus,
+    AccountStatus, LiveTickets, ModeStatus, PendingStatus, Provenance, Status, StopStatus,
+    TicketStatus,
 };
 pub use target::Target;
 pub use ticket::Ticket;

@@ -229,11 +229,6 @@ impl Gate {
         self.inner.note(topic, work_item, &text.prose("text")?).or_raise(py)
     }
 
-    /// The mode, stops, live tickets, balances, pending approvals, counts and the record's health.
-    fn status<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        plain(py, &py.detach(|| self.inner.status()).or_raise(py)?)
-    }
-
     /// The newest events, oldest first, leaving out those whose `seq` is `after` or less.
     #[pyo3(signature = (*, after=0))]
     fn events<'py>(&self, py: Python<'py>, after: u64) -> PyResult<Bound<'py, PyAny>> {

@@ -20,6 +20,7 @@ mod report;
 mod seal;
 mod shortcut;
 mod sinks;
+mod status;
 mod store;
 mod testing;
 mod ticket;

@@ -1,5 +1,7 @@
 //! Reading the gate's state. Nothing here is gated, and nothing changes.
 
+use core::ops::Range;
+
 use super::{Gate, KindId};
 use crate::accounts::AccountId;
 use crate::amount::{Amounts, Limits, NO_LIMITS};
@@ -111,12 +113,18 @@ impl<S: Storage> Gate<S> {
         self.tickets.lineage(self.tickets.find_live(ticket).ok()).map(|id| self.with_work_item(id))
     }
 
-    /// Every live ticket with its work item, in no particular order.
-    pub fn tickets(&self) -> impl Iterator<Item = (TicketInfo, Option<&str>)> {
-        core::iter::successors(self.tickets.live_from(0), |id| {
-            self.tickets.live_from(id.index() + 1)
-        })
-        .map(|id| self.with_work_item(id))
+    /// How many places its tickets have taken so far. A ticket keeps its place while it lives.
+    pub fn ticket_places(&self) -> usize {
+        self.tickets.rows.len()
+    }
+
+    /// The live tickets in these places, each with its work item.
+    pub fn tickets(
+        &self,
+        places: Range<usize>,
+    ) -> impl Iterator<Item = (TicketInfo, Option<&str>)> {
+        let ids = (places.start..places.end.min(self.ticket_places())).map(Id::at);
+        ids.filter(|&id| self.tickets.rows[id].ended.is_none()).map(|id| self.with_work_item(id))
     }
 
     /// The one principal that `name` means.

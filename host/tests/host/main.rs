@@ -10,6 +10,7 @@ mod handles;
 mod hooks;
 mod policy_files;
 mod seals;
+mod status;
 mod threads;
 
 use std::time::Duration;

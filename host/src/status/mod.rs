@@ -1,11 +1,12 @@
 //! The gate's state in names, for operators. It holds no ticket's tag and no key.
 
+mod tickets;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use workticket::{
-    AccountId, ApprovalInfo, Check, Code, Counts, Limit, Mode, Now, Origin, PrincipalId,
-    RecordHealth, Sink, Space, TicketInfo,
+    ApprovalInfo, Check, Counts, Limit, Mode, Now, Origin, PrincipalId, RecordHealth, Sink, Space,
 };
 
 use crate::error::Error;
@@ -13,6 +14,8 @@ use crate::events::seconds;
 use crate::gate::{Gate, Raw, State};
 use crate::store::StoreStatus;
 use crate::ticket::Ticket;
+use tickets::{Listing, Names};
+pub use tickets::{LiveTickets, TicketStatus};
 
 type ByUnit<T> = BTreeMap<String, T>;
 
@@ -26,7 +29,7 @@ pub struct Status {
     /// The standing stops.
     pub stops: Vec<StopStatus>,
     /// The live tickets, oldest first.
-    pub tickets: Vec<TicketStatus>,
+    pub tickets: LiveTickets,
     /// How many holds are open.
     pub holds: usize,
     /// The accounts, by name.
@@ -93,36 +96,6 @@ pub struct StopStatus {
     pub principals: Vec<String>,
 }
 
-/// A live ticket.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct TicketStatus {
-    /// Its id.
-    pub id: u64,
-    /// Its parent's id.
-    pub parent: Option<u64>,
-    /// Its principal's id.
-    pub principal: Option<String>,
-    /// Its kind of work.
-    pub kind: String,
-    /// Who started it.
-    pub origin: Origin,
-    /// The task that it serves.
-    pub work_item: Option<String>,
-    /// The account that it spends from.
-    pub account: Option<String>,
-    /// Its classes.
-    pub scope: Vec<String>,
-    /// When it expires.
-    pub expires_at: f64,
-    /// What it and its descendants have spent.
-    pub spent: ByUnit<u64>,
-    /// What a new hold could take under its cap and its ancestors'.
-    pub remaining: ByUnit<Option<u64>>,
-    /// What it would have been denied with, but for shadow mode.
-    pub would_deny: Option<Code>,
-}
-
 /// An account in its current window.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -186,9 +159,13 @@ pub struct Provenance {
 }
 
 impl Gate {
-    /// Everything that it is doing. It takes time and memory in proportion to the live tickets.
+    /// Everything that it is doing. It takes time and memory in proportion to the live tickets, and
+    /// reads them a few thousand at a time, so that it holds up no stop. Of those that are live when
+    /// it starts, it may leave out any that end before it returns.
     pub fn status(&self) -> Result<Status, Error> {
-        self.write(|state, now| Ok(state.status(self.units(), now)))
+        let (summary, listing) =
+            self.write(|state, now| Ok((state.summary(self.units(), now), Listing::start(state))))?;
+        Ok(Status { tickets: listing.finish(self)?, ..summary })
     }
 
     /// The requests that wait for an answer, oldest first.
@@ -241,7 +218,8 @@ impl Raw<'_> {
 }
 
 impl State {
-    pub(crate) fn status(&mut self, units: &[String], now: Now) -> Status {
+    /// All but the tickets.
+    fn summary(&mut self, units: &[String], now: Now) -> Status {
         self.core.advance(now);
         let names: Vec<_> = self.core.policy().names(Space::Account).map(String::from).collect();
         let accounts = names.into_iter().filter_map(|name| {
@@ -261,13 +239,10 @@ impl State {
             ))
         });
         let accounts = accounts.collect();
-        let mut tickets: Vec<_> =
-            self.core.tickets().map(|(info, item)| self.ticket(units, &info, item)).collect();
-        tickets.sort_unstable_by_key(|ticket| ticket.id);
         Status {
             mode: self.core.mode().into(),
             stops: self.stops(),
-            tickets,
+            tickets: LiveTickets::default(),
             holds: self.core.open_holds(),
             accounts,
             pending: self.pending(units),
@@ -289,26 +264,9 @@ impl State {
         stops.collect()
     }
 
-    fn ticket(&self, units: &[String], info: &TicketInfo, work_item: Option<&str>) -> TicketStatus {
-        TicketStatus {
-            id: info.id,
-            parent: info.parent,
-            principal: self.principal_id(info.principal),
-            kind: self.core.kind_name(info.kind).unwrap_or_default().to_owned(),
-            origin: info.origin,
-            work_item: work_item.map(String::from),
-            account: self.account_name(info.account),
-            scope: self.scope(&(*info).into()),
-            expires_at: seconds(info.expires_at),
-            spent: by_unit(units, info.spent),
-            remaining: by_unit(units, info.remaining.map(Limit::get)),
-            would_deny: info.would_deny.map(|denial| denial.code),
-        }
-    }
-
     fn chain(&self, units: &[String], ticket: workticket::Ticket) -> Vec<TicketStatus> {
-        let mut chain: Vec<_> =
-            self.core.chain(ticket).map(|(info, item)| self.ticket(units, &info, item)).collect();
+        let named = |(info, item)| Names::of(self, &info).ticket(units, &info, item);
+        let mut chain: Vec<_> = self.core.chain(ticket).map(named).collect();
         chain.reverse();
         chain
     }
@@ -342,10 +300,6 @@ impl State {
 
     fn principal_id(&self, id: Option<PrincipalId>) -> Option<String> {
         Some(self.core.principal(id?)?.id.to_owned())
-    }
-
-    fn account_name(&self, id: Option<AccountId>) -> Option<String> {
-        self.core.account_name(id?).map(String::from)
     }
 }
 
