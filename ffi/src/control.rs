@@ -107,13 +107,14 @@ unsafe fn stop(
     stopped: *mut wt_stopped,
 ) -> wt_result {
     boundary(|| {
+        // SAFETY: passed on from the caller.
+        let report = unsafe { Report::optional(stopped, "stopped") };
+        // Its fault comes first, since one in `stopped` alone says that the stop was made.
         let done = with(gate, |gate| {
             let name = name.as_ref().map(|name| name.required("name")).transpose()?;
             Ok(gate.stop(name, &reason.lossy())?)
-        });
-        // SAFETY: passed on from the caller.
-        let (report, done) = (unsafe { Report::optional(stopped, "stopped") }?, done?);
-        report.fill(|stopped| {
+        })?;
+        report?.fill(|stopped| {
             (stopped.revoked, stopped.known, stopped.enforced) =
                 (done.revoked, done.known, done.enforced);
         });

@@ -98,6 +98,8 @@ static void struct_sizes(wt_gate gate, wt_ticket ticket) {
     BAD(wt_decide(gate, (wt_request *)&request, &other, NULL));
 
     BAD(wt_stop(gate, "scout", NULL, &(wt_stopped){0}));
+    BAD(wt_stop(gate, NULL, NULL, &(wt_stopped){0}));
+    ERROR_HAS("name is NULL");
     GIVES(WT_TICKET_REVOKED, wt_check(gate, ticket, WT_SINK_MODEL, NULL));
 }
 
