@@ -1,7 +1,9 @@
 //! `gate.status()`. Its tickets can be many, so they become dicts directly, and not through JSON.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 
+use foldhash::HashMap;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
@@ -20,13 +22,12 @@ impl Gate {
     fn status<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let mut status = py.detach(|| self.inner.status()).or_raise(py)?;
         let (tickets, dicts) = (take(&mut status.tickets), PyList::empty(py));
-        let mut units: Vec<_> = self.inner.units().iter().collect();
-        units.sort_unstable();
-        let units: Vec<_> = units.into_iter().map(|unit| PyString::new(py, unit)).collect();
-        let mut rest = tickets.iter();
-        while rest.len() > 0 {
-            let batch: Vec<_> = py.detach(|| rest.by_ref().take(TICKETS_AT_ONCE).collect());
-            batch.into_iter().try_for_each(|ticket| dicts.append(to_dict(py, ticket, &units)?))?;
+        let mut maker = DictMaker { py, words: HashMap::default() };
+        for (count, ticket) in (1..).zip(tickets.iter()) {
+            dicts.append(maker.ticket(ticket)?)?;
+            if count % TICKETS_AT_ONCE == 0 {
+                py.detach(|| ());
+            }
         }
         let status = plain(py, &status)?;
         status.set_item("tickets", dicts)?;
@@ -34,26 +35,43 @@ impl Gate {
     }
 }
 
-/// `units` are sorted, as a ticket's amounts are.
-fn to_dict<'py>(
+/// Makes one `str` for each name, however many tickets have it.
+struct DictMaker<'py> {
     py: Python<'py>,
-    ticket: TicketStatus,
-    units: &[Bound<'py, PyString>],
-) -> PyResult<Bound<'py, PyDict>> {
-    let spent = units.iter().zip(ticket.spent.into_values()).into_py_dict(py)?;
-    let remaining = units.iter().zip(ticket.remaining.into_values()).into_py_dict(py)?;
-    let dict = PyDict::new(py);
-    dict.set_item(intern!(py, "id"), ticket.id)?;
-    dict.set_item(intern!(py, "parent"), ticket.parent)?;
-    dict.set_item(intern!(py, "principal"), ticket.principal)?;
-    dict.set_item(intern!(py, "kind"), ticket.kind)?;
-    dict.set_item(intern!(py, "origin"), ticket.origin.name())?;
-    dict.set_item(intern!(py, "work_item"), ticket.work_item)?;
-    dict.set_item(intern!(py, "account"), ticket.account)?;
-    dict.set_item(intern!(py, "scope"), ticket.scope)?;
-    dict.set_item(intern!(py, "expires_at"), ticket.expires_at)?;
-    dict.set_item(intern!(py, "spent"), spent)?;
-    dict.set_item(intern!(py, "remaining"), remaining)?;
-    dict.set_item(intern!(py, "would_deny"), ticket.would_deny.map(Code::name))?;
-    Ok(dict)
+    words: HashMap<String, Bound<'py, PyString>>,
+}
+
+impl<'py> DictMaker<'py> {
+    fn ticket(&mut self, ticket: TicketStatus) -> PyResult<Bound<'py, PyDict>> {
+        let (py, dict) = (self.py, PyDict::new(self.py));
+        let scope = PyList::new(py, ticket.scope.iter().map(|class| self.word(class)))?;
+        dict.set_item(intern!(py, "id"), ticket.id)?;
+        dict.set_item(intern!(py, "parent"), ticket.parent)?;
+        dict.set_item(intern!(py, "principal"), ticket.principal.map(|id| self.word(&id)))?;
+        dict.set_item(intern!(py, "kind"), self.word(&ticket.kind))?;
+        dict.set_item(intern!(py, "origin"), self.word(ticket.origin.name()))?;
+        dict.set_item(intern!(py, "work_item"), ticket.work_item)?;
+        dict.set_item(intern!(py, "account"), ticket.account.map(|name| self.word(&name)))?;
+        dict.set_item(intern!(py, "scope"), scope)?;
+        dict.set_item(intern!(py, "expires_at"), ticket.expires_at)?;
+        dict.set_item(intern!(py, "spent"), self.by_unit(ticket.spent)?)?;
+        dict.set_item(intern!(py, "remaining"), self.by_unit(ticket.remaining)?)?;
+        dict.set_item(intern!(py, "would_deny"), ticket.would_deny.map(Code::name))?;
+        Ok(dict)
+    }
+
+    fn by_unit(
+        &mut self,
+        amounts: BTreeMap<String, impl IntoPyObject<'py>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let py = self.py;
+        amounts.into_iter().map(|(unit, amount)| (self.word(&unit), amount)).into_py_dict(py)
+    }
+
+    fn word(&mut self, text: &str) -> Bound<'py, PyString> {
+        match self.words.get(text) {
+            Some(word) => word.clone(),
+            None => self.words.entry(text.into()).or_insert(PyString::new(self.py, text)).clone(),
+        }
+    }
 }
