@@ -281,3 +281,10 @@ def test_probos_passes_until_a_seam_is_added(tmp_path):
     census.check(tmp_path)
     write(tmp_path, {"probos/new.py": "class A:\n async def handle_intent(self): return 1"})
     assert "probos.new.A.handle_intent" in census.take(tmp_path).failures[0]
+
+
+def test_a_full_name_matches_calls_in_its_own_module(tmp_path):
+    source = "def ask(): pass\nclass Client: pass\nask()\nClient().send()\nother.ask()\n"
+    registry = 'sink.model.calls = ["app.llm.ask", "app.llm.Client().send"]'
+    write(tmp_path, {"census.toml": registry, "app/__init__.py": "", "app/llm.py": source})
+    assert [site.line for site in census.take(tmp_path / "app").sites] == [3, 4]

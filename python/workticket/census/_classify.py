@@ -44,8 +44,15 @@ class Classifier:
         self._defines = {(f.module, last(f.name)) for f in self._functions}
         self._uses: dict[str, list[Use]] = defaultdict(list)  # by the last part of each name
         for module in modules:
+            own = {function.name for function in module.functions}
             for use in module.uses:
                 names = tuple(found for name in use.names for found in self._follow(name))
+                # What its own module defines has a full name too, though no import spells it.
+                names += tuple(
+                    f"{module.name}.{name}"
+                    for name in use.names
+                    if f"{module.name}.{name.partition('.')[0].removesuffix('()')}" in own
+                )
                 use = Use(names, use.line, use.function, use.cover)
                 for part in dict.fromkeys(map(last, names)):
                     self._uses[part].append(use)
