@@ -36,6 +36,8 @@ impl<S: Storage> Gate<S> {
             revoked += self.revoke_all_of(principal);
         }
         self.kill_stopped_approvals();
+        // In the record, no name means the vessel.
+        let name = if name.is_empty() { "\"\"" } else { name };
         self.finish_stop(
             Check::AgentStop,
             Texts { detail: reason, ..Texts::name(name) },

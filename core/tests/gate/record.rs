@@ -91,6 +91,14 @@ fn a_name_that_meant_nobody_is_kept_as_given() {
 }
 
 #[test]
+fn a_stop_of_an_empty_name_is_not_recorded_as_the_vessels() {
+    let mut ship = ship();
+    assert!(!ship.gate.stop("", "", ship.now).known);
+    let (_, [name, ..]) = ship.texts().pop().unwrap();
+    assert_eq!(name, "\"\"");
+}
+
+#[test]
 fn a_long_reason_is_cut_between_characters() {
     let mut ship = ship();
     ship.events();
