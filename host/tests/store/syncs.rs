@@ -21,7 +21,8 @@ extern "C" fn fsync(file: libc::c_int) -> libc::c_int {
 
 #[test]
 fn a_change_that_could_not_be_synced_is_not_made_after_a_crash() {
-    let changes: [fn(&Gate) -> Result<(), Error>; 3] = [
+    type Change = fn(&Gate) -> Result<(), Error>;
+    let changes: [Change; 3] = [
         |gate| gate.lift(Some("scout")).map(drop),
         |gate| gate.top_up("crew", &[("tokens", 1)]),
         |gate| gate.record_outcome("scout", true, "k").map(drop),
