@@ -37,7 +37,8 @@ impl<S: Storage> Gate<S> {
     /// Puts another policy in force. Live tickets are narrowed to match, and those that no longer
     /// pass are revoked; spend is kept. On an error the old policy stays.
     ///
-    /// It cannot change the units, nor drop a rank, clearance or account that a principal has.
+    /// It cannot change the units, nor drop a rank, clearance or account that a principal has, or
+    /// a class that a [restriction](Self::restrict) withholds.
     pub fn reload(&mut self, policy: Policy<S>, now: Now) -> Result<(), Error<'static>> {
         self.advance(now);
         let [ranks, clearances, classes, facts] =
@@ -46,6 +47,13 @@ impl<S: Storage> Gate<S> {
         self.require_same_units(&policy)?;
         self.require_room_for(&policy)?;
         self.require_names_in_use(&policy, &ranks, &clearances)?;
+        // The restriction would forget it, and a later reload could bring it back unrestricted.
+        let withheld = self.work_items.withheld().0;
+        if classes.bits(withheld).count_ones() < withheld.count_ones() {
+            return Err(Error::Rule(
+                "the policy drops a class that a work item withholds; lift that restriction first",
+            ));
+        }
 
         self.policy = policy;
         self.epoch = self.epoch.wrapping_add(1);

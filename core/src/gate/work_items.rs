@@ -80,6 +80,11 @@ impl<S: Storage> WorkItems<S> {
         self.drop_if_unused(item);
     }
 
+    /// The classes that any item withholds.
+    pub(super) fn withheld(&self) -> Classes {
+        self.table.iter().fold(Classes::NONE, |classes, (_, item)| classes | item.withheld)
+    }
+
     pub(super) fn renumber(&mut self, renumber: impl Fn(Classes) -> Classes) {
         let mut cursor = None;
         while let Some(item) = self.table.after(cursor) {

@@ -58,3 +58,21 @@ fn a_block_reaches_past_descendants_that_name_other_items() {
     assert_eq!(ship.gate.renew(ticket, ship.now).unwrap_err().code, Code::WorkItemBlocked);
     ship.admit(Request { work_item: Some("step"), ..TASK });
 }
+
+#[test]
+fn a_reload_cannot_drop_a_withheld_class() {
+    let mut ship = ship();
+    let mut wider = TERMS.builder();
+    wider.class("extra", false).unwrap();
+    ship.gate.reload(wider.finish().unwrap(), ship.now).unwrap();
+    let restriction = Restriction { withhold: &["extra", "web"], ..Default::default() };
+    ship.gate.restrict("task", &restriction, ship.now).unwrap();
+    assert!(matches!(ship.gate.reload(TERMS.policy(), ship.now), Err(Error::Rule(_))));
+
+    ship.gate
+        .restrict("task", &Restriction { withhold: &["web"], ..restriction }, ship.now)
+        .unwrap();
+    ship.reload(Terms { classes: &["web", "shell", "read", "think"], ..TERMS });
+    let ticket = ship.admit(TASK);
+    assert!(!ship.passes(ticket, WEB) && ship.passes(ticket, MODEL));
+}
