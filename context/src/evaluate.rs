@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
 
 use crate::codex;
-use crate::files::{self, Reader};
+use crate::files::{self, Lane};
 use crate::git::Git;
 use crate::receipt::Receipt;
 use crate::report::{Code, Finding, Profile, Report};
@@ -65,13 +65,13 @@ impl Receipt {
             findings.push(Finding::new(Code::SkippedFiles, detail));
         }
 
-        let mut reader = Reader::new();
+        let mut lane = Lane::new();
         for file in [&self.binary, &index.artifact, &index.store_db, &index.config_db] {
-            findings.extend(reader.compare(&file.path, file));
+            findings.extend(lane.compare(&file.path, file));
         }
-        let codex = reader.compare(&self.codex.path, &self.codex);
+        let codex = lane.compare(&self.codex.path, &self.codex);
         findings.extend(codex.or_else(|| codex::check(self)));
-        findings.extend(reader.compare(&self.claude.path, &self.claude));
+        findings.extend(lane.compare(&self.claude.path, &self.claude));
         for finding in findings.iter_mut().filter(|finding| finding.code == Code::Mismatch) {
             finding.code = Code::ProviderIdentityMismatch;
         }
@@ -117,16 +117,16 @@ impl Receipt {
     }
 
     fn ignore_findings(&self, git: Option<&Git>) -> Vec<Finding> {
-        let (discovery, mut reader, mut findings) = (&self.discovery, Reader::new(), Vec::new());
+        let (discovery, mut lane, mut findings) = (&self.discovery, Lane::new(), Vec::new());
         for file in &discovery.files {
             let path = match (git, file.path.strip_prefix(".git/")) {
                 (Some(git), Some(inside)) => git.common_dir.join(inside),
                 _ => self.project.root.join(&file.path),
             };
-            findings.extend(reader.compare(&path, file));
+            findings.extend(lane.compare(&path, file));
         }
         for file in &discovery.global_present {
-            findings.extend(reader.compare(&file.path, file));
+            findings.extend(lane.compare(&file.path, file));
         }
         for path in &discovery.global_absent {
             use io::ErrorKind::{NotADirectory, NotFound};

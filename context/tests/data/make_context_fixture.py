@@ -42,13 +42,13 @@ class Fixture:
         self.git("init", "-q", "-b", "main")
         sources = [f"repo/src/p{n // 100:03}/m{n:05}.py" for n in range(count - 1)]
         for n, name in enumerate(sources):  # 10,240 bytes each
-            self.put(name, "".join(f"value_{n:05}_{k:03} = {n * k:013}\n" for k in range(320)))
+            self.put(name, f"value_{n:06} = {n:016}\n" * 320)
         for name in ("repo/README.md", "repo/src/NOTES.txt", BINARY, STORE, CONFIG):
             self.put(name, f"placeholder for {name}\n")
         self.put("repo/.gitignore", ".codebase-memory/\n*.gen.py\n")
         self.put("repo/.cbmignore", "*.txt\n")
         self.put("repo/.git/info/exclude", "*.swp\n")
-        self.git("add", "-A")
+        self.git("-c", "core.bigFileThreshold=1k", "add", "-A")  # one pack, not a file for each
         self.git("-c", "gc.auto=0", "-c", "maintenance.auto=false", "commit", "-qm", "baseline")
         self.put(DRAFT, "draft = 1\n")
         self.put(ARTIFACT, "placeholder graph\n")

@@ -1,7 +1,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use workticket_context::{Code, Profile};
+use workticket_context::{Code, Digest, Profile};
 
 use crate::fixture::{Fixture, codes, data, pointers};
 
@@ -86,6 +86,37 @@ fn the_last_byte_of_a_large_file_counts() {
     assert!(fixture.evaluate().is_usable());
     fixture.put("provider/store.db", &format!("{content}b"));
     assert_eq!(fixture.evaluate().verdict(), "degraded and fresh (provider_identity_mismatch)");
+}
+
+#[test]
+fn files_of_mixed_sizes_each_get_their_own_verdict() {
+    const SIZES: [usize; 11] = [1, 63, 64, 0, 65, 131_072, 128, 131_073, 5000, 300_000, 4999];
+    let mut fixture = Fixture::new();
+    let name = |n: usize| format!("src/{n:03}.gen.py");
+    let content = |n: usize| n.to_string().repeat(SIZES[n % 11])[..SIZES[n % 11]].to_owned();
+    let files = Vec::from_iter((0..99).map(|n| {
+        fixture.put(&format!("repo/{}", name(n)), &content(n));
+        let sha256 = Digest::of(content(n).as_bytes());
+        json!({"path": name(n), "sha256": sha256, "size_bytes": SIZES[n % 11]})
+    }));
+    fixture.receipt["source_manifest"]["files"] = json!(files);
+    fixture.reseal();
+    assert_eq!(fixture.evaluate().verdict(), "healthy and fresh");
+
+    let spoiled = Vec::from_iter((0..99).step_by(2));
+    for &n in &spoiled {
+        let (path, mut bytes) = (fixture.base.join("repo").join(name(n)), content(n).into_bytes());
+        match (n % 3, &mut bytes[..]) {
+            (0, [byte, ..]) | (1, [.., byte]) => *byte = b'x',
+            _ => bytes.push(b'x'),
+        }
+        fs::write(path, bytes).unwrap();
+    }
+    let findings = fixture.evaluate().freshness_findings;
+    assert_eq!((findings.len(), &*codes(&findings)), (spoiled.len(), "mismatch"));
+    for (finding, n) in findings.iter().zip(spoiled) {
+        assert!(finding.detail.contains(&name(n)), "{finding:?}");
+    }
 }
 
 #[test]
