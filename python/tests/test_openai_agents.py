@@ -182,6 +182,31 @@ async def test_an_inline_image_is_not_held_as_text(gate, run):
     assert result.final_output == "done"
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["data:image/png;base64," + "A" * 40_000, "\N{EM DASH}" * 13_334],
+    ids=["a data URL", "three bytes each"],
+)
+async def test_a_tools_answer_is_held_by_its_bytes(gate, model, run, text):
+    ticket, model.script = gate.admit("lead", "run", cap={"tokens": 10_000}), ["read_page"]
+    agent = Agent("lead", tools=[function_tool(lambda: text, name_override="read_page")])
+    assert (await refusal(run(ticket, agent))).code == "budget_exhausted"
+    assert len(model.requests) == 1
+
+
+async def test_a_tool_is_held_for_from_the_turn_that_first_offers_it(gate, model, run, tools, ran):
+    ticket, model.script = gate.admit("lead", "run", cap={"tokens": 10_000}), ["read_file"]
+    wordy = function_tool(
+        lambda: None,
+        name_override="read_more",
+        description_override="word" * 10_000,
+        is_enabled=lambda *_: bool(ran),
+    )
+    agent = Agent("lead", tools=[*tools, wordy])
+    assert (await refusal(run(ticket, agent))).code == "budget_exhausted"
+    assert len(model.requests) == 1
+
+
 async def test_a_policy_with_no_tokens_gets_no_bound(model, run):
     with wt.Gate(POLICY | {"units": {}}) as gate:
         gate.enroll("lead", rank="crew")

@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
-from agents import ModelSettings
+from agents import ModelSettings, Tool
 from agents.run_internal import run_loop
 from openai import AsyncOpenAI
 
@@ -26,7 +25,8 @@ Cost = Callable[[str, int, int], Mapping[str, int]]
 
 _BYTES_PER_TOKEN = 4
 _IMAGE_TOKENS = 2000
-_INLINE_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,[A-Za-z0-9+/=]+")
+_FIELD_BYTES = 14  # a key of the API's, and its punctuation
+_TOOL_FIELDS = ("name", "description", "params_json_schema")
 # For a call that sets no `max_tokens`: the first of these that the budget can spare.
 _ROOMY_BOUNDS = (16_384, 8192, 4096, 2048)
 _LEAST_BOUND = 1024
@@ -40,9 +40,33 @@ def tokens(_model: str, input_tokens: int, output_tokens: int) -> Mapping[str, i
     return {"tokens": input_tokens + output_tokens}
 
 
-def estimate_input(request: object) -> int:
-    text, images = _INLINE_IMAGE.subn("", repr(request))
-    return len(text.encode()) // _BYTES_PER_TOKEN + images * _IMAGE_TOKENS
+class Estimator:
+    """Guesses the input tokens of one run's calls."""
+
+    def __init__(self) -> None:
+        self._offered: list[object] = []
+        self._offered_bytes = 0
+
+    def input_tokens(self, prompt: object, items: object, tools: list[Tool]) -> int:
+        offered = [getattr(tool, field, "") for tool in tools for field in _TOOL_FIELDS]
+        if offered != self._offered:  # most turns offer what the last one did
+            self._offered, self._offered_bytes = offered, _size(repr(offered))
+        return (_size([prompt, items]) + self._offered_bytes) // _BYTES_PER_TOKEN
+
+
+def _size(value: object) -> int:
+    """About the bytes of its JSON. Each turn sends the whole history, so this does not write it."""
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode(errors="surrogatepass"))
+    if isinstance(value, dict):
+        # Anywhere else, as in a page that a tool has fetched, the model reads a data URL as text.
+        url = value.get("image_url") or value.get("url")
+        if isinstance(url, str) and url.startswith("data:image/"):
+            return _IMAGE_TOKENS * _BYTES_PER_TOKEN
+        return sum(map(_size, value.values()), _FIELD_BYTES * len(value))
+    if isinstance(value, list | tuple):
+        return sum(map(_size, value))
+    return _size(repr(value))
 
 
 @dataclass(kw_only=True)

@@ -17,7 +17,7 @@ from agents.models import get_default_model
 from workticket import _flight
 from workticket._errors import Refused
 from workticket._native import Ticket, context_variable, current
-from workticket.openai_agents._meter import Attempt, Cost, estimate_input
+from workticket.openai_agents._meter import Attempt, Cost, Estimator
 from workticket.openai_agents._tools import check_hosted, policy_name, reachable_tools
 
 Delegate = Callable[[Ticket, Agent[Any]], Ticket]
@@ -63,7 +63,7 @@ class Run(RunHooks[Any]):
         self._cleanup = contextlib.ExitStack()
         self._tools: list[Tool] | None = None
         self._withheld: dict[str, str] = {}
-        self._input_tokens = 0
+        self._estimator, self._input_tokens = Estimator(), 0
         self._refusal: Refused | None = None
         self.cancel: Callable[[], object] | None = None
 
@@ -139,8 +139,8 @@ class Run(RunHooks[Any]):
 
     async def on_llm_start(self, context: Any, agent: Any, prompt: Any, items: Any) -> None:
         await self._hooks.on_llm_start(context, agent, prompt, items)
-        schemas = [getattr(tool, "params_json_schema", "") for tool in self._tools or ()]
-        self._agent, self._input_tokens = agent, estimate_input([prompt, items, schemas])
+        self._agent = agent
+        self._input_tokens = self._estimator.input_tokens(prompt, items, self._tools or [])
 
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
         await self._hooks.on_llm_end(context, agent, response)
