@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
 import re
@@ -123,6 +124,7 @@ def section(title: str, lines: list[str]) -> Iterator[str]:
     yield from (f"  {line}" for line in lines)
 
 
+@functools.lru_cache(maxsize=1)  # neighbouring events and tickets often share their time
 def moment(seconds: float, precision: str = "seconds") -> str:
     from datetime import UTC, datetime
 
