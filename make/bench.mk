@@ -4,7 +4,7 @@
 .PHONY: bench bench-rust bench-python bench-rest bench-wheel
 
 BENCH_VENV := build/bench-venv
-BENCH_PYTHON := $(BENCH_VENV)/$(notdir $(BIN))/python
+BENCH_PYTHON := $(BENCH_VENV)/$(lastword $(notdir $(BIN)))/python
 
 .NOTPARALLEL:
 bench: bench-rust bench-c bench-python
@@ -16,14 +16,15 @@ bench-python: bench-wheel
 	$(BENCH_PYTHON) benches/python/run.py
 	$(BENCH_PYTHON) benches/python/paths.py
 
-# The store, the report, interception, context receipts and, with nats-server, the fleet.
+# The fleet is skipped without nats-server, and the attachment unless ProbOS is on PYTHONPATH.
+BENCH_REST ?= store report interception adapters attachment commands context fleet
 bench-rest: bench-wheel
 	cd benches && cargo bench --locked --bench store
-	for name in store report interception context fleet; do $(BENCH_PYTHON) benches/python/$$name.py || exit 1; done
+	for name in $(BENCH_REST); do $(BENCH_PYTHON) benches/python/$$name.py || exit 1; done
 
 bench-wheel: $(VENV)/created
 	$(PYTHON) -m venv $(BENCH_VENV)
-	$(BENCH_PYTHON) -m pip install --quiet -r benches/python/requirements.txt ".[nats]"
+	$(BENCH_PYTHON) -m pip install --quiet -r benches/python/requirements.txt ".[copilot,httpx,mcp,nats,openai-agents]"
 
 lint: lint-apart
 

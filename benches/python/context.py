@@ -1,9 +1,13 @@
 """Time the evaluation of a context receipt, from its file to its verdict, beside AOI's.
 
-Install aoi-orgware==0.2.3 first. Arguments are numbers of 10 KB files (default: 20000). AOI refuses
-more than 20,000, so past that only the time for each file is shown. The page cache is warm.
+python benches/python/context.py [FILES ...]    # of 10 KB each; 20000 and 200000 by default
+
+Install aoi-orgware==0.2.3 first. AOI refuses more than 20,000 files, so past that only the time for
+each file is shown. The page cache is warm: 200,000 files take 2.5 GB of it, and of the temporary
+directory until the run ends.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,7 +21,7 @@ from workticket import context
 
 FIXTURE_MAKER = Path(__file__).parents[2] / "context/tests/data/make_context_fixture.py"
 PROFILE = "codebase-memory-git-v1"
-AOI_MAX_FILES = 20_000
+AOI_MAX_FILES, MAX_FILES = 20_000, 200_000
 GOAL = 15
 ROUNDS = 7
 
@@ -46,6 +50,9 @@ def compare(files: int, base: Path) -> None:
     # Git rereads files as new as its index. Settle it, as in any repository that is in use.
     sleep(1)
     subprocess.run(["git", "update-index", "-q", "--refresh"], cwd=base / "repo", check=True)
+    # Or the kernel would be writing the new files out, on one of the cores being timed.
+    if hasattr(os, "sync"):
+        os.sync()
 
     contenders = [workticket, aoi] if files <= AOI_MAX_FILES else [workticket]
     rounds = [[seconds(evaluate, base) for evaluate in contenders] for _ in range(ROUNDS)]
@@ -59,6 +66,6 @@ def compare(files: int, base: Path) -> None:
 
 
 if __name__ == "__main__":
-    for count in map(int, sys.argv[1:] or [AOI_MAX_FILES]):
+    for count in map(int, sys.argv[1:] or [AOI_MAX_FILES, MAX_FILES]):
         with tempfile.TemporaryDirectory() as directory:
             compare(count, Path(directory).resolve())
