@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from workticket import _flight
-from workticket._bind import is_coroutine_function
+from workticket._bind import first_step, is_coroutine_function
 from workticket._errors import Refused
 from workticket._native import Checkpoint, Gate, Guarded, Hold, current, excuse
 
@@ -259,27 +259,28 @@ def _async_stream(
 
     async def generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call, inner = open_stream(*args, **kwargs)
-        step: Callable[[Any], Awaitable[Any]] = inner.asend
-        value, completed = None, False
+        completed = False
         try:
             if is_late:
                 call.check()
+            step = first_step(inner)
             while True:
                 try:
-                    item = await step(value)
+                    item = await step
                 except StopAsyncIteration:
                     completed = True
                     return
                 call.read(item)
                 call.check()
                 try:
-                    step, value = inner.asend, (yield item)
+                    sent = yield item
                 except GeneratorExit:
                     raise
                 except BaseException as error:
-                    step, value = inner.athrow, error
+                    step = inner.athrow(error)
                 else:
                     call.check()
+                    step = inner.asend(sent)
         finally:
             try:
                 await inner.aclose()

@@ -399,3 +399,25 @@ wt.Gate().guard("tool")(lambda: None)
 print(*{"asyncio", "logging", "subprocess", "socket", "httpx"} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b""
+
+
+def test_a_stream_that_is_open_when_its_loop_ends_is_closed_once(gate):
+    seen, kept = [], []
+
+    @gate.guard("model", "small", estimate={"tokens": 10})
+    async def stream():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0)
+            seen.append("closed")
+
+    async def abandon():
+        asyncio.get_running_loop().set_exception_handler(lambda _, error: seen.append(error))
+        for _ in range(8):
+            kept.append(stream())
+            await anext(kept[-1])
+
+    with gate.admit("scout", "turn") as ticket:
+        asyncio.run(abandon())
+        assert (seen, ticket.spent["tokens"]) == (["closed"] * 8, 80)
