@@ -46,6 +46,7 @@ class Guard:
         if estimate is None and usage is not None:
             estimate = dict.fromkeys(gate.units, 0)
         self._estimate = estimate
+        self._is_fixed = self._name_of is None and estimate is None
 
     def __call__(self, function: Any) -> Any:
         if isinstance(function, staticmethod | classmethod):
@@ -54,12 +55,12 @@ class Guard:
             raise TypeError(f"guard takes a function, not {type(function).__name__}")
         wrapper = functools.wraps(function)(self._wrapper(function))
         is_plain = inspect.isfunction(function) and not _is_lazy(wrapper)
-        if not is_plain or self._name_of or self._estimate is not None:
+        if not (is_plain and self._is_fixed):
             return wrapper
         return functools.wraps(function)(Guarded(self._checkpoint, function, wrapper, self._follow))
 
     def _wrapper(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        begin = self._begin
+        begin, enter, follow = self._begin, self._checkpoint.enter, self._follow
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             call = begin(args, kwargs)
@@ -68,6 +69,15 @@ class Guard:
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
             call = begin(args, kwargs)
             return await call.wait(call.start(function, args, kwargs))
+
+        async def fixed_coroutine(*args: Any, **kwargs: Any) -> Any:
+            # As in `Guarded`, only a lazy result needs a `_Call`.
+            hold = enter(ticket := current())
+            try:
+                result = await function(*args, **kwargs)
+                return follow(result, ticket, hold) if type(result) in LAZY else result
+            finally:
+                del hold  # which charges it now, however long a traceback keeps this frame
 
         def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             call = begin(args, kwargs)
@@ -78,7 +88,7 @@ class Guard:
             return call, call.start(function, args, kwargs)
 
         if is_coroutine_function(function):
-            return coroutine
+            return fixed_coroutine if self._is_fixed else coroutine
         if inspect.isgeneratorfunction(function):
             return generator
         if inspect.isasyncgenfunction(function):

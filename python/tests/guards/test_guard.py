@@ -296,6 +296,17 @@ async def test_a_unit_with_each_is_counted_unasked(gate, function):
         assert (len(ran), ticket.spent["posts"]) == (2, 2)
 
 
+async def test_a_counted_coroutine_that_fails_is_charged_while_its_traceback_lives(gate):
+    @gate.guard("post")
+    async def post():
+        raise KeyError
+
+    with gate.admit("scout", "turn") as ticket:
+        with pytest.raises(KeyError) as kept:
+            await post()
+        assert kept.traceback and ticket.spent["posts"] == 1
+
+
 def test_the_default_policy_counts_a_model_call_that_has_no_estimate():
     gate = wt.Gate()
     gate.enroll("scout", rank="ensign")
