@@ -36,11 +36,18 @@ COMPARISONS = [
         "call a guarded tool",
         [
             ours(subject.guarded_call),
-            Contender("workticket, counting calls", partial(subject.guarded_call, counted=True)),
             Contender("by hand", by_hand.guarded_call, goal=2),
             Contender("AGT govern, no audit", partial(agt.guarded_call, audit=False)),
             Contender("AGT govern", partial(agt.guarded_call, audit=True), goal=50),
             Contender("Tenuo guard", tenuo.guarded_call),
+        ],
+    ),
+    Comparison(
+        "call a guarded tool, counting calls",
+        [
+            ours(partial(subject.guarded_call, counted=True)),
+            Contender("by hand, with a ledger", by_hand.counted_call, goal=2),
+            Contender("by hand, counting nothing", by_hand.guarded_call),
         ],
     ),
     *(

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from peers.handmade_gate import Gate, Ledger, Refused, Ticket, current, guard
+from peers.handmade_gate import Gate, Ledger, Refused, Ticket, counting_guard, current, guard
 from timing import Case
 from workload import AGENT, ALLOWED, KINDS, REQUESTS, echo, verify, verify_scope
 
@@ -39,6 +39,13 @@ def guarded_call() -> Case:
     current.set(_ticket())
     verify_scope(lambda tool: guard(tool)(echo)("text"), Refused)
     return Case('call("text")', "call", [guard(tool)(echo) for tool in AGENT.tools])
+
+
+def counted_call() -> Case:
+    current.set(_ticket())
+    counting = partial(counting_guard, ledger=Ledger(limit=10**18))
+    verify_scope(lambda tool: counting(tool)(echo)("text"), Refused)
+    return Case('call("text")', "call", [counting(tool)(echo) for tool in AGENT.tools])
 
 
 def _decide(statement: str) -> Case:

@@ -103,8 +103,8 @@ class Ledger:
         self.spent = 0
         self.lock = Lock()
 
-    def hold(self, ticket: Ticket, sink: str, amount: int) -> int:
-        ticket.check(sink)
+    def hold(self, ticket: Ticket, sink: str, amount: int, name: str | None = None) -> int:
+        ticket.check(sink, name)
         self.lock.acquire()
         try:
             if self.spent + self.held + amount > self.limit:
@@ -134,6 +134,23 @@ def guard(tool: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
         def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
             current.get().check("tool", tool)
             return function(*args, **kwargs)
+
+        return guarded
+
+    return decorate
+
+
+def counting_guard(tool: str, ledger: Ledger) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Also holds one call while the function runs, and then charges it."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @wraps(function)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+            hold = ledger.hold(current.get(), "tool", 1, tool)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                ledger.settle(hold, 1)
 
         return guarded
 
