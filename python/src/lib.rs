@@ -69,6 +69,9 @@ mod _native {
 
     #[pymodule_init]
     fn init(py: pyo3::Python) -> pyo3::PyResult<()> {
+        // The first time that a thread attaches, PyO3 asserts that Python is not exiting. Left to a
+        // callback's thread, that can be just as it starts to.
+        py.detach(|| pyo3::Python::try_attach(|_| ()));
         crate::shortcut::install(py)
     }
 }
