@@ -5,10 +5,10 @@
 use std::sync::Mutex;
 
 use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::IntoPyDict;
+use pyo3::{ffi, intern};
 
 /// The limited API has no functions for context variables, so their methods are kept bound.
 struct Variable {
@@ -33,6 +33,17 @@ fn variable(py: Python<'_>) -> PyResult<&'static Variable> {
             itself: itself.unbind(),
         })
     })
+}
+
+#[inline]
+#[expect(unsafe_code, reason = "under the limited API, `call1` makes a tuple for each call")]
+fn call_with<'py>(method: &Py<PyAny>, argument: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let end = std::ptr::null_mut::<ffi::PyObject>();
+    // SAFETY: both are live objects, the list ends with null, and the result is a new reference or null.
+    unsafe {
+        let result = ffi::PyObject_CallFunctionObjArgs(method.as_ptr(), argument.as_ptr(), end);
+        Bound::from_owned_ptr_or_err(argument.py(), result)
+    }
 }
 
 /// The current ticket, or `None`.
@@ -62,14 +73,14 @@ enum Phase {
 impl Stay {
     pub(crate) fn begin(&self, ticket: &Bound<PyAny>) -> PyResult<()> {
         let py = ticket.py();
-        let token = variable(py)?.set.bind(py).call1((ticket,))?;
+        let token = call_with(&variable(py)?.set, ticket)?;
         if let Ok(mut phase) = self.0.lock()
             && matches!(*phase, Phase::Ahead)
         {
             *phase = Phase::Inside(token.unbind());
             return Ok(());
         }
-        variable(py)?.reset.bind(py).call1((token,))?;
+        call_with(&variable(py)?.reset, &token)?;
         Err(PyRuntimeError::new_err(
             "it cannot be entered twice; call ticket.use() for each further block",
         ))
@@ -87,7 +98,7 @@ impl Stay {
         {
             return Ok(());
         }
-        match variable(py)?.reset.bind(py).call1((&token,)) {
+        match call_with(&variable(py)?.reset, token.bind(py)) {
             // A generator may finish in another context than it began in. That context gets the
             // outer ticket back only if it was running under this one.
             Err(error) if error.is_instance_of::<PyValueError>(py) => {

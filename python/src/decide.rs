@@ -68,7 +68,10 @@ impl<'py> Arguments<'_, 'py> {
             estimate: estimate.read(self.estimate.or_none(), "estimate")?,
             cap: cap.read(self.cap.or_none(), "cap")?,
             ttl: self.ttl.or_none().0.map(|ttl| duration(&ttl, "ttl")).transpose()?,
-            origin: self.origin.name("origin")?.map_or(Ok(Origin::Agent), origin)?,
+            origin: match self.origin.name("origin")? {
+                Some(word) => origin(word)?,
+                None => Origin::Agent,
+            },
             facts: facts.read(self.facts.or_none(), "facts")?.unwrap_or_default(),
             key: self.key.or_none().name("key")?,
             work_item: self.work_item.or_none().name("work_item")?,

@@ -304,19 +304,27 @@ impl<S: Storage> Policy<S> {
         origin: Origin,
         facts: u32,
     ) -> Agency {
-        let any_matches = |rules: &Range<u32>| {
-            self.rules[rules.start as usize..rules.end as usize].iter().any(|rule| {
-                rank >= rule.lowest_rank
-                    && rule.origin.is_none_or(|wanted| wanted == origin)
-                    && rule.facts & !facts == 0
-            })
-        };
-        if any_matches(&kind.allow) {
+        if self.any_matches(&kind.allow, rank, origin, facts) {
             Agency::Allow
-        } else if any_matches(&kind.escalate) {
+        } else if self.any_matches(&kind.escalate, rank, origin, facts) {
             Agency::Escalate
         } else {
             Agency::Deny
         }
+    }
+
+    #[cfg_attr(feature = "speed", inline(always))]
+    fn any_matches(
+        &self,
+        rules: &Range<u32>,
+        rank: Option<u8>,
+        origin: Origin,
+        facts: u32,
+    ) -> bool {
+        self.rules[rules.start as usize..rules.end as usize].iter().any(|rule| {
+            rank >= rule.lowest_rank
+                && rule.origin.is_none_or(|wanted| wanted == origin)
+                && rule.facts & !facts == 0
+        })
     }
 }
