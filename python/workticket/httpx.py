@@ -55,8 +55,8 @@ class Transport(_Checking):
 
     def handle_request(self, request: Any) -> Any:
         exchange = _Exchange(self._gate, request)
-        with exchange.sending(exchange.trace):
-            return exchange.watch(self._inner_for(request).handle_request(request), _Body)
+        with exchange.sending(exchange.trace) as traced:
+            return exchange.watch(self._inner_for(request).handle_request(traced), _Body)
 
     def close(self) -> None:
         if self._inner is not None:
@@ -79,8 +79,8 @@ class AsyncTransport(_Checking):
 
     async def handle_async_request(self, request: Any) -> Any:
         exchange = _Exchange(self._gate, request)
-        with exchange.sending(exchange.trace_async):
-            response = await self._inner_for(request).handle_async_request(request)
+        with exchange.sending(exchange.trace_async) as traced:
+            response = await self._inner_for(request).handle_async_request(traced)
             return exchange.watch(response, _AsyncBody)
 
     async def aclose(self) -> None:
@@ -108,17 +108,19 @@ class _Exchange:
         self._spared = not self._checkpoint.passes(self._ticket)
 
     @contextlib.contextmanager
-    def sending(self, trace: Any) -> Iterator[None]:
-        """Have ``trace`` told of each step. A redirect must not inherit it."""
-        extensions = self._request.extensions
-        self._request.extensions = {**extensions, "trace": trace}
+    def sending(self, trace: Any) -> Iterator[Any]:
+        """Gives a twin of the request that tells ``trace`` of each step.
+
+        The request itself may be sent again, even meanwhile. ``copy`` would drop its body.
+        """
+        twin = object.__new__(type(self._request))
+        extensions = {**self._request.extensions, "trace": trace}
+        vars(twin).update(vars(self._request), extensions=extensions)
         try:
-            yield
+            yield twin
         except BaseException:
             self.end()
             raise
-        finally:
-            self._request.extensions = extensions
 
     def trace(self, event: str, details: dict[str, Any]) -> Any:
         # It may have waited long for a place in the pool, or for its connection.

@@ -100,6 +100,15 @@ async def test_a_stop_ends_a_request_that_is_connecting(gate, client, package, s
     assert server.requests == [] and request.extensions["trace"] is trace
 
 
+async def test_one_request_can_be_sent_twice_at_once_and_then_again(gate, package, server):
+    async with package.AsyncClient(transport=AsyncTransport(gate, verify=False)) as client:
+        request = client.build_request("GET", f"http://127.0.0.1:{server.port}/")
+        with gate.admit("scout", "turn"):
+            await asyncio.gather(client.send(request), client.send(request))
+            await client.send(request)
+    assert len(server.requests) == 3 and "trace" not in request.extensions
+
+
 async def test_a_redirect_to_an_allowed_host_is_followed(gate, client, server):
     with gate.admit("scout", "turn"):
         await done(client.get(f"http://localhost:{server.port}/away", follow_redirects=True))
