@@ -8,6 +8,9 @@ Each has an event loop of its own, which turns once before each of its bursts, o
 second gate has four bursts in five, to come close to a busy node's real load. A row gives the time
 alone, the median of what its trials add, and that median's 95% interval. In a control neither gate
 joins, so it shows the method's own error.
+
+These gates have no store. Deciding flat out, their ring overwrites most events before they are
+published, so that row is the cost of a publisher at its full pace, not of publishing every event.
 """
 
 import asyncio
