@@ -74,7 +74,7 @@ impl<S: Storage> Gate<S> {
         let expires = self.now.monotonic.saturating_add(terms.ttl).min(latest);
         let reserved = if would_deny.is_none() { ask.estimate } else { Amounts::default() };
         let (open_sinks, may_overdraw) = self.open_tallies(slot, terms, &reserved);
-        let work_item = self.work_items.join(request.work_item, inherited);
+        let work_item = self.work_items.join(slot, request.work_item, inherited);
         let approved =
             if earlier.state == Some(ApprovalState::Approved) { flag::APPROVED } else { 0 };
         self.tickets.rows[slot] = Row {

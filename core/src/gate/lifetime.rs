@@ -160,7 +160,7 @@ impl<S: Storage> Gate<S> {
             self.keys.remove(key);
         }
         if let Some(item) = work_item {
-            self.work_items.leave(item);
+            self.work_items.leave(id, item);
         }
         self.tickets.detach(id, cause);
         self.record.close(Event {

@@ -2,6 +2,7 @@
 
 use super::{Gate, KindId};
 use crate::clock::Now;
+use crate::collections::list::Links;
 use crate::collections::{ExtraMap, Id, hash_text};
 use crate::error::Error;
 use crate::limits::EXEMPT_KINDS;
@@ -29,6 +30,10 @@ pub(crate) struct WorkItemRules {
 struct WorkItem<T> {
     name: T,
     tickets: u32,
+    /// Its branches, newest first.
+    first_branch: Option<Id>,
+    /// A small storage had no room for one of them, so its tickets must be searched for.
+    lacks_branches: bool,
     withheld: Classes,
     only_kinds: Option<heapless::Vec<KindId, EXEMPT_KINDS, u8>>,
 }
@@ -39,15 +44,25 @@ impl<T> WorkItem<T> {
     }
 }
 
+/// A live ticket whose item is not its parent's. Every other ticket on that item descends from one.
+#[derive(Default)]
+struct Branch {
+    ticket: Option<Id>,
+    of_item: Links,
+}
+
 pub(super) struct WorkItems<S: Storage> {
     table: ExtraMap<S, WorkItem<S::Text>>,
+    branches: ExtraMap<S, Branch>,
     restricted: usize,
     seed: u64,
 }
 
 impl<S: Storage> WorkItems<S> {
     pub(super) fn new(seed: u64) -> Self {
-        Self { table: ExtraMap::<S, _>::with_room(super::INITIAL_ROOM), restricted: 0, seed }
+        let table = ExtraMap::<S, _>::with_room(super::INITIAL_ROOM);
+        let branches = ExtraMap::<S, _>::with_room(super::INITIAL_ROOM);
+        Self { table, branches, restricted: 0, seed }
     }
 
     #[inline]
@@ -69,14 +84,29 @@ impl<S: Storage> WorkItems<S> {
 
     /// Counts one more ticket on the item that it names, or else on the one that it inherits.
     #[cfg_attr(feature = "speed", inline(always))]
-    pub(super) fn join(&mut self, name: Option<&str>, inherited: Option<Id>) -> Option<Id> {
+    pub(super) fn join(
+        &mut self,
+        ticket: Id,
+        name: Option<&str>,
+        inherited: Option<Id>,
+    ) -> Option<Id> {
         let item = name.map_or(inherited, |name| self.intern(name))?;
         self.table[item].tickets += 1;
+        if Some(item) != inherited {
+            self.add_branch(ticket, item);
+        }
         Some(item)
     }
 
-    pub(super) fn leave(&mut self, item: Id) {
-        self.table[item].tickets -= 1;
+    pub(super) fn leave(&mut self, ticket: Id, item: Id) {
+        let left = &mut self.table[item];
+        left.tickets -= 1;
+        left.lacks_branches &= left.tickets > 0;
+        if let Some(branch) = self.branches.find(hash(ticket), |it| it.ticket == Some(ticket)) {
+            left.first_branch =
+                self.branches.take_from(left.first_branch, branch, |it| &mut it.of_item);
+            self.branches.remove(branch);
+        }
         self.drop_if_unused(item);
     }
 
@@ -100,6 +130,16 @@ impl<S: Storage> WorkItems<S> {
         self.drop_if_unused(item);
     }
 
+    fn add_branch(&mut self, ticket: Id, item: Id) {
+        if let Some(branch) = self.branches.insert(hash(ticket)) {
+            self.branches[branch].ticket = Some(ticket);
+            let head = &mut self.table[item].first_branch;
+            *head = self.branches.push_onto(*head, branch, |it| &mut it.of_item);
+        } else {
+            self.table[item].lacks_branches = true;
+        }
+    }
+
     fn intern(&mut self, name: &str) -> Option<Id> {
         self.named(name).or_else(|| {
             let item = self.table.insert(hash_text(self.seed, name.as_bytes()))?;
@@ -113,6 +153,11 @@ impl<S: Storage> WorkItems<S> {
             self.table.remove(item);
         }
     }
+}
+
+/// Places are dense, so they spread by themselves; the map ignores the lowest bit.
+fn hash(ticket: Id) -> u32 {
+    (ticket.index() << 1) as u32
 }
 
 impl<S: Storage> Gate<S> {
@@ -159,13 +204,28 @@ impl<S: Storage> Gate<S> {
             (item.withheld, item.only_kinds) = (withheld, restriction.only_kinds.map(|_| kinds));
         });
         if narrows_tickets {
-            self.each_live(|gate, id| {
+            self.recheck_work_on(item);
+            publish();
+        }
+        Ok(())
+    }
+
+    fn recheck_work_on(&mut self, item: Id) {
+        if self.work_items.table[item].lacks_branches {
+            return self.each_live(|gate, id| {
                 if gate.tickets.rows[id].work_item == Some(item) {
                     gate.recheck_tree(id);
                 }
             });
-            publish();
         }
-        Ok(())
+        let mut next = self.work_items.table[item].first_branch;
+        while let Some(branch) = next {
+            let Branch { ticket, of_item } = self.work_items.branches[branch];
+            // The next is older, so it is no descendant of this one, and cannot end with it.
+            next = of_item.next;
+            if let Some(ticket) = ticket {
+                self.recheck_tree(ticket);
+            }
+        }
     }
 }

@@ -142,6 +142,17 @@ fn keys_and_work_items_past_their_room_are_denied_and_take_nothing() {
 }
 
 #[test]
+fn a_restriction_reaches_more_tickets_than_there_are_extras() {
+    let slots = slots::<3>();
+    let mut gate = gate(&slots);
+    let request = Request { work_item: Some("task"), ..turn("kim") };
+    let tickets = [request; 3].map(|request| decide(&mut gate, request).unwrap());
+    let restriction = Restriction { withhold: &["think"], ..Default::default() };
+    gate.restrict("task", &restriction, START).unwrap();
+    assert_eq!(tickets.map(|ticket| gate.ticket(ticket).unwrap().scope.0), [0; 3]);
+}
+
+#[test]
 fn a_name_too_long_for_the_storage_is_refused_and_never_cut() {
     let slots = slots::<3>();
     let too_long = gate(&slots).enroll("sixteen_letters_", &rank("ensign"), START);

@@ -76,3 +76,20 @@ fn a_reload_cannot_drop_a_withheld_class() {
     let ticket = ship.admit(TASK);
     assert!(!ship.passes(ticket, WEB) && ship.passes(ticket, MODEL));
 }
+
+#[test]
+fn a_restriction_finds_each_ticket_on_its_item_as_they_come_and_go() {
+    let mut ship = ship();
+    let other = Request { work_item: Some("other"), ..TASK };
+    let [first, closed, last] = [(); 3].map(|()| ship.admit(TASK));
+    let heir = ship.admit(under(first, turn("wes")));
+    let namesake = ship.admit(under(first, TASK));
+    ship.close(namesake);
+    ship.close(closed);
+    let (unrelated, stranger) = (ship.admit(other), ship.admit(other));
+    let guest = ship.admit(under(stranger, TASK));
+    let no_web = Restriction { withhold: &["web"], ..Default::default() };
+    ship.gate.restrict("task", &no_web, ship.now).unwrap();
+    assert_eq!([first, last, heir, guest].map(|ticket| ship.passes(ticket, WEB)), [false; 4]);
+    assert!(ship.passes(unrelated, WEB) && ship.passes(stranger, WEB));
+}
