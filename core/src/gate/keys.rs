@@ -6,6 +6,7 @@ use crate::error::Error;
 use crate::request::{Ask, Request};
 use crate::storage::Storage;
 use crate::tickets::Ticket;
+use crate::vocabulary::Space;
 
 #[derive(Default)]
 pub(super) struct Key {
@@ -76,17 +77,22 @@ impl<S: Storage> Gate<S> {
     /// Of all that a request asks for but its parent. It digests names where a reload may change
     /// numbers, and ignores their order.
     pub(super) fn fingerprint(&self, request: &Request, ask: &Ask) -> u128 {
-        let of_set = |names: &[&str]| {
-            let distinct =
-                names.iter().enumerate().filter(|&(place, name)| !names[..place].contains(name));
-            distinct.fold(0, |digest, (_, name)| digest ^ self.secret.digest(name))
+        let of_set = |space, names: &[&str]| {
+            let mut seen = 0_u64;
+            let distinct = names.iter().filter(|name| {
+                let bit = self.policy.place(space, name).map_or(0, |place| 1 << place);
+                let is_new = seen & bit == 0;
+                seen |= bit;
+                is_new
+            });
+            distinct.fold(0, |digest, name| digest ^ self.secret.digest(name))
         };
         self.secret.digest((
             (ask.who.principal(), ask.kind, ask.account, ask.origin, ask.ttl),
             (ask.estimate, ask.cap, ask.capped_units, request.key),
             (
-                request.scope.map(of_set),
-                of_set(request.facts),
+                request.scope.map(|scope| of_set(Space::Class, scope)),
+                of_set(Space::Fact, request.facts),
                 request.clearance,
                 request.work_item,
             ),
