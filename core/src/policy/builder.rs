@@ -67,7 +67,6 @@ pub struct SystemSpec<'a> {
 /// Declare each name before anything that refers to it. After an error, drop the builder.
 pub struct PolicyBuilder<S: Storage> {
     pub(crate) policy: Policy<S>,
-    declared: [u16; Space::ALL.len()],
     has_working_states: bool,
 }
 
@@ -80,7 +79,7 @@ impl<S: Storage> Default for PolicyBuilder<S> {
 impl<S: Storage> PolicyBuilder<S> {
     /// An empty policy. It needs at least one rank and one kind.
     pub fn new() -> Self {
-        Self { policy: Policy::empty(), declared: [0; Space::ALL.len()], has_working_states: false }
+        Self { policy: Policy::empty(), has_working_states: false }
     }
 
     /// What has been declared so far.
@@ -267,7 +266,7 @@ impl<S: Storage> PolicyBuilder<S> {
     }
 
     fn declare_peer_admitted(&mut self) -> Result<(), Error<'static>> {
-        if self.declared[Space::Fact as usize - 1] == 0 {
+        if self.policy.declared[Space::Fact as usize - 1] == 0 {
             self.declare(Space::Fact, "peer_admitted")?;
         }
         Ok(())
@@ -286,7 +285,7 @@ impl<S: Storage> PolicyBuilder<S> {
             Space::Class => ("classes", limits::CLASSES),
             _ => ("names of one sort", limits::KINDS),
         };
-        let count = &mut self.declared[space as usize - 1];
+        let count = &mut self.policy.declared[space as usize - 1];
         if usize::from(*count) == limit {
             return Err(Error::Limit(things, limit));
         }

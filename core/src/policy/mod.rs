@@ -146,6 +146,8 @@ pub(crate) struct System {
 /// A policy, as [`PolicyBuilder`] checked and compiled it.
 pub struct Policy<S: Storage> {
     words: WordMap<S, Word<S::Text>>,
+    /// How many words each space has.
+    declared: [u16; Space::ALL.len()],
     rules: S::PerRule<Rule>,
     pub(crate) patterns: Patterns<S>,
     pub(crate) units: heapless::Vec<Unit, UNITS, u8>,
@@ -161,6 +163,7 @@ impl<S: Storage> Policy<S> {
     pub(crate) fn empty() -> Self {
         Self {
             words: WordMap::<S, _>::with_room(0),
+            declared: [0; Space::ALL.len()],
             rules: Table::with_room(0),
             patterns: Patterns::new(),
             units: heapless::Vec::new(),
@@ -178,6 +181,8 @@ impl<S: Storage> Policy<S> {
             .iter()
             .filter(move |(_, word)| word.space == Some(space))
             .map(|(_, word)| &*word.text)
+            // Classes come before the kinds and accounts, of which there may be thousands.
+            .take(self.declared[space as usize - 1].into())
     }
 
     /// Whether some unit's `each` counts the calls at `sink`.
