@@ -53,6 +53,9 @@ pub(crate) struct Account<T> {
     limit: Limits,
     window: Window,
     overdraft: bool,
+    /// Whether it is among those whose `current` has changed, and the next of those.
+    has_changed: bool,
+    next_changed: Option<AccountId>,
 }
 
 impl<T: Default> Default for Account<T> {
@@ -66,6 +69,8 @@ impl<T: Default> Default for Account<T> {
             limit: NO_LIMITS,
             window: Window::Forever,
             overdraft: false,
+            has_changed: false,
+            next_changed: None,
         }
     }
 }
@@ -112,6 +117,7 @@ pub(crate) struct Accounts<S: Storage> {
     /// Empty, or one for each account once the gate has joined a fleet.
     shares: S::PerShare<Shared>,
     is_shared: bool,
+    first_changed: Option<AccountId>,
     /// No window ends before this wall-clock time.
     pub(crate) next_turn: u64,
 }
@@ -119,7 +125,7 @@ pub(crate) struct Accounts<S: Storage> {
 impl<S: Storage> Accounts<S> {
     pub(crate) fn new() -> Self {
         let (table, shares) = (ExtraMap::<S, _>::with_room(0), Table::with_room(0));
-        Self { table, shares, is_shared: false, next_turn: u64::MAX }
+        Self { table, shares, is_shared: false, first_changed: None, next_turn: u64::MAX }
     }
 
     #[cfg_attr(feature = "speed", inline(always))]
@@ -134,6 +140,21 @@ impl<S: Storage> Accounts<S> {
 
     pub(crate) fn ids(&self) -> impl ExactSizeIterator<Item = AccountId> + use<S> {
         (0..self.table.len()).map(AccountId::at)
+    }
+
+    #[cfg_attr(feature = "speed", inline(always))]
+    fn note_change(&mut self, id: AccountId) {
+        let account = &mut self.table[Id::at(id.index())];
+        if !account.has_changed {
+            (account.has_changed, account.next_changed) = (true, self.first_changed.replace(id));
+        }
+    }
+
+    pub(crate) fn take_changed(&mut self) -> Option<AccountId> {
+        let id = self.first_changed?;
+        self.get_mut(id).has_changed = false;
+        self.first_changed = self.get(id).next_changed;
+        Some(id)
     }
 
     fn ever_named(&self, name: &str) -> Option<AccountId> {
@@ -165,6 +186,7 @@ impl<S: Storage> Accounts<S> {
         for top_ups in shared.into_iter().chain([own]) {
             *top_ups = core::array::from_fn(|unit| top_ups[unit].saturating_add(amounts[unit]));
         }
+        self.note_change(id);
     }
 
     /// `id` and the accounts above it.
@@ -231,6 +253,7 @@ impl<S: Storage> Accounts<S> {
                 }
             }
             next = account.parent;
+            self.note_change(id);
         }
     }
 
@@ -255,6 +278,7 @@ impl<S: Storage> Accounts<S> {
             let account = &mut self.table[Id::at(id.index())];
             if utc >= account.current.ends && account.current.ends != u64::MAX {
                 account.start_window(self.shares.get_mut(id.index()), account.window.end(utc));
+                self.note_change(id);
             }
             self.next_turn = self.next_turn.min(self.get(id).current.ends);
         }
@@ -266,9 +290,9 @@ impl<S: Storage> Accounts<S> {
         if utc < saved.ends {
             let was_forever = saved.ends == u64::MAX;
             let ends = account.current.ends.max(if was_forever { 0 } else { saved.ends });
+            // The end only moves forward, so `next_turn` still holds.
             account.current = WindowSpend { ends, ..saved };
         }
-        self.turn_windows(utc);
     }
 
     pub(crate) fn has_room_for(&self, policy: &Policy<S>) -> bool {

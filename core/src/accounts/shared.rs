@@ -104,6 +104,7 @@ impl<S: Storage> Accounts<S> {
             let account = &mut self.table[Id::at(id.index())];
             if ends > account.current.ends {
                 account.start_window(Some(shared), ends);
+                self.note_change(id);
             }
         }
     }

@@ -78,6 +78,12 @@ impl<S: Storage> Gate<S> {
             .map(|account| (&*account.name, account.current))
     }
 
+    /// The next account that has been charged, topped up or given a new window since this last gave
+    /// it. After a reload or a restoration, read all the [`window_spends`](Self::window_spends).
+    pub fn take_changed_spend(&mut self) -> Option<(AccountId, WindowSpend)> {
+        self.accounts.take_changed().map(|id| (id, self.accounts.get(id).current))
+    }
+
     /// Takes over what [`window_spends`](Self::window_spends) gave before a restart.
     pub fn restore_spend<'a>(
         &mut self,

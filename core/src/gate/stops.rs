@@ -98,6 +98,17 @@ impl<S: Storage> Gate<S> {
             .chain(self.roster.stops())
     }
 
+    /// The standing stops that were made under `name`, in any case.
+    pub fn stops_spelt(&self, name: &str) -> impl Iterator<Item = StopInfo<'_>> {
+        self.roster.stops_spelt(name)
+    }
+
+    /// The standing stops that mark `principal`. The vessel's marks nobody.
+    pub fn stops_marking(&self, principal: PrincipalId) -> impl Iterator<Item = StopInfo<'_>> {
+        let known = self.principal(principal).into_iter();
+        known.flat_map(move |_| self.roster.stops_marking(principal))
+    }
+
     /// The principals that the stop made under `name` marks.
     pub fn marked_by(&self, name: &str) -> impl Iterator<Item = PrincipalId> + use<'_, S> {
         self.roster.marked_by(name)

@@ -1,5 +1,7 @@
 //! Stops by name. A stop marks principals, so that no change of names gets one out from under it.
 
+use core::iter::successors;
+
 use super::names::{Folded, Reach, Role, fold, same_ignoring_case};
 use super::{PrincipalId, Roster};
 use crate::collections::{HASHED, Id};
@@ -13,6 +15,17 @@ pub(super) struct Stop<T> {
     pub(super) first_mark: Option<Id>,
     /// `None` until it marks someone; then whether it only ever did so by callsign.
     ignores_case: Option<bool>,
+}
+
+impl<T: Text> Stop<T> {
+    fn info(&self) -> StopInfo<'_> {
+        StopInfo {
+            name: Some(&self.name),
+            reason: &self.reason,
+            since: self.since,
+            ignores_case: self.ignores_case == Some(true),
+        }
+    }
 }
 
 /// A standing stop.
@@ -94,12 +107,16 @@ impl<S: Storage> Roster<S> {
     }
 
     pub(crate) fn stops(&self) -> impl Iterator<Item = StopInfo<'_>> {
-        self.stops.iter().map(|(_, stop)| StopInfo {
-            name: Some(&stop.name),
-            reason: &stop.reason,
-            since: stop.since,
-            ignores_case: stop.ignores_case == Some(true),
-        })
+        self.stops.iter().map(|(_, stop)| stop.info())
+    }
+
+    pub(crate) fn stops_spelt(&self, name: &str) -> impl Iterator<Item = StopInfo<'_>> {
+        successors(self.next_spelling(None, name), |&stop| self.next_spelling(Some(stop), name))
+            .map(|stop| self.stops[stop].info())
+    }
+
+    pub(crate) fn stops_marking(&self, id: PrincipalId) -> impl Iterator<Item = StopInfo<'_>> {
+        self.bindings_of(id, Role::Mark).map(|mark| self.stops[self.bindings[mark].owner].info())
     }
 
     pub(crate) fn marked_by(&self, name: &str) -> impl Iterator<Item = PrincipalId> + use<'_, S> {

@@ -170,7 +170,7 @@ impl Gate {
                 return Err(Error::invalid("the gate is in a fleet; leave that first"));
             }
             if state.fleet.enlistment.take().is_some() {
-                state.keeping.stops_changed = true;
+                state.keeping.enlistment_changed = true;
                 state.core.work_alone(now);
             }
             Ok(())

@@ -128,7 +128,7 @@ impl State {
             .exchange
             .insert(Exchange { key, ..Exchange::default() })
             .queue(&enlistment.standing);
-        self.keeping.stops_changed = true;
+        self.keeping.enlistment_changed = true;
         Ok(self.fleet.enlistment.insert(enlistment).gate.clone())
     }
 
@@ -209,14 +209,15 @@ impl State {
             let saved = StopInfo { name: name.as_deref(), reason: &reason, since, ignores_case };
             self.core.restore_stop(&saved, &marked.iter().map(String::as_str).collect::<Vec<_>>());
         }
-        self.keeping.stops_changed = true;
+        self.keeping.enlistment_changed = true;
         if let Some(exchange) = &mut self.fleet.exchange {
             exchange.note(&lift.id, None, Some(lifted));
         }
     }
 
     fn stop_here(&mut self, name: Option<&str>, reason: &str, now: Now) -> Stopped {
-        self.keeping.stops_changed = true;
+        self.keeping.enlistment_changed = true;
+        self.keeping.note_stops([name]);
         match name {
             Some(name) => self.core.stop(name, reason, now),
             None => self.core.stop_vessel(reason, now),
@@ -224,11 +225,15 @@ impl State {
     }
 
     fn lift_here(&mut self, name: Option<&str>, now: Now) -> bool {
-        self.keeping.stops_changed = true;
-        match name {
-            Some(name) => self.core.lift(name, now),
-            None => self.core.lift_vessel(now),
-        }
+        self.keeping.enlistment_changed = true;
+        let Some(name) = name else {
+            self.keeping.note_stops([None]);
+            return self.core.lift_vessel(now);
+        };
+        let marking =
+            self.core.resolve(name).into_iter().flat_map(|id| self.core.stops_marking(id));
+        self.keeping.note_stops(self.core.stops_spelt(name).chain(marking).map(|stop| stop.name));
+        self.core.lift(name, now)
     }
 }
 

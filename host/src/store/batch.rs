@@ -3,7 +3,6 @@
 //! Events and state are taken under one hold of the gate's lock, so what is written always shows
 //! the gate at one moment. The events are not copied there, and are encoded once it is released.
 
-use std::collections::BTreeMap;
 use std::mem::take;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -38,7 +37,7 @@ pub(super) struct Mirror {
     principals: Vec<String>,
     kinds: Vec<String>,
     accounts: Vec<Account>,
-    stops: BTreeMap<String, SavedStop>,
+    stops: HashMap<Option<String>, SavedStop>,
     entries: HeapTable<Entry>,
     taken: Range<usize>,
     last_burst: Instant,
@@ -50,13 +49,30 @@ struct Account {
     saved: Option<WindowSpend>,
 }
 
+impl Account {
+    fn note_spend(&mut self, window: WindowSpend, units: &[String], rows: &mut Vec<Row>) {
+        if self.saved.replace(window) == Some(window) {
+            return;
+        }
+        rows.extend(units.iter().enumerate().map(|(place, unit)| {
+            Row::put(&SavedSpend {
+                account: self.name.clone(),
+                unit: unit.clone(),
+                window_ends: window.ends,
+                spent: window.spent[place],
+                top_up: window.top_up[place],
+            })
+        }));
+    }
+}
+
 impl Mirror {
     pub(super) fn new(stops: &[SavedStop]) -> Self {
         Self {
             principals: Vec::new(),
             kinds: Vec::new(),
             accounts: Vec::new(),
-            stops: stops.iter().map(|stop| (stop.name(), stop.clone())).collect(),
+            stops: stops.iter().map(|stop| (stop.name.clone(), stop.clone())).collect(),
             entries: Table::with_room(0),
             taken: 0..0,
             last_burst: Instant::now(),
@@ -70,19 +86,24 @@ impl Mirror {
         let policy_changed = take(&mut state.keeping.policy_changed);
         if policy_changed {
             rows.push(Row::put(&SavedPolicy(state.policy_text.clone())));
+            self.learn_policy(&state.core, units, &mut rows);
         }
-        if policy_changed || !self.taken.is_empty() {
-            self.learn_names(&state.core);
-            self.note_spend(&state.core, units, &mut rows);
+        while let Some(principal) = state.core.principal(PrincipalId::at(self.principals.len())) {
+            self.principals.push(principal.id.to_owned());
+        }
+        while let Some((id, window)) = state.core.take_changed_spend() {
+            self.accounts[id.index()].note_spend(window, units, &mut rows);
         }
         for id in take(&mut state.core.observer().changed_principals) {
-            state.keeping.stops_changed |= state.core.principal(id).is_some_and(|it| it.stopped);
+            state.keeping.note_stops(state.core.stops_marking(id).map(|stop| stop.name));
             let principal = saved_principal(&state.core, id)
                 .filter(|principal| !state.keeping.unrestored.contains_key(&principal.id));
             rows.extend(principal.as_ref().map(Row::put));
         }
-        if take(&mut state.keeping.stops_changed) {
-            self.note_stops(&state.core, &mut rows);
+        for name in state.keeping.changed_stops.iter_mut().flat_map(take) {
+            rows.extend(self.note_stop(&state.core, name));
+        }
+        if take(&mut state.keeping.enlistment_changed) {
             let alone = || Row::remove::<Enlistment>(String::new());
             rows.push(state.fleet.enlistment.as_ref().map_or_else(alone, Row::put));
         }
@@ -138,55 +159,27 @@ impl Mirror {
         }
     }
 
-    fn learn_names(&mut self, core: &Core) {
-        while let Some(principal) = core.principal(PrincipalId::at(self.principals.len())) {
-            self.principals.push(principal.id.to_owned());
-        }
+    fn learn_policy(&mut self, core: &Core, units: &[String], rows: &mut Vec<Row>) {
         let kinds = self.kinds.len()..workticket::limits::KINDS;
         self.kinds
             .extend(kinds.map_while(|kind| core.kind_name(KindId::at(kind)).map(String::from)));
-        let accounts = core.window_spends().skip(self.accounts.len());
-        let fresh = |(name, _): (&str, _)| Account { name: name.into(), parent: None, saved: None };
-        self.accounts.extend(accounts.map(fresh));
-    }
-
-    fn note_spend(&mut self, core: &Core, units: &[String], rows: &mut Vec<Row>) {
         for (place, (name, window)) in core.window_spends().enumerate() {
-            let account = &mut self.accounts[place];
-            account.parent = core.account_parent(AccountId::at(place));
-            if account.saved.replace(window) == Some(window) {
-                continue;
+            if place == self.accounts.len() {
+                self.accounts.push(Account { name: name.into(), parent: None, saved: None });
             }
-            rows.extend(units.iter().enumerate().map(|(place, unit)| {
-                Row::put(&SavedSpend {
-                    account: name.to_owned(),
-                    unit: unit.clone(),
-                    window_ends: window.ends,
-                    spent: window.spent[place],
-                    top_up: window.top_up[place],
-                })
-            }));
+            self.accounts[place].parent = core.account_parent(AccountId::at(place));
+            self.accounts[place].note_spend(window, units, rows);
         }
     }
 
-    fn note_stops(&mut self, core: &Core, rows: &mut Vec<Row>) {
-        let mut before = take(&mut self.stops);
-        for stop in core.stops() {
-            let marked = stop.name.into_iter().flat_map(|name| core.marked_by(name));
-            let stop = SavedStop {
-                name: stop.name.map(String::from),
-                reason: stop.reason.to_owned(),
-                since: stop.since,
-                ignores_case: stop.ignores_case,
-                marked: marked.filter_map(|id| Some(core.principal(id)?.id.to_owned())).collect(),
-            };
-            let name = stop.name();
-            if before.remove(&name).as_ref() != Some(&stop) {
-                rows.push(Row::put(&stop));
-            }
-            self.stops.insert(name, stop);
-        }
-        rows.extend(before.into_keys().map(Row::remove::<SavedStop>));
+    /// The change to the row of the stop made under `name`, if it needs one.
+    fn note_stop(&mut self, core: &Core, name: Option<String>) -> Option<Row> {
+        let Some(stop) = saved_stop(core, name.as_deref()) else {
+            return self.stops.remove(&name).map(|gone| Row::remove::<SavedStop>(gone.name()));
+        };
+        let row = (self.stops.get(&name) != Some(&stop)).then(|| Row::put(&stop));
+        self.stops.insert(name, stop);
+        row
     }
 
     fn saved_hold(&self, held: &Event, units: &[String]) -> SavedHold {
@@ -218,6 +211,21 @@ fn join<'a>(fragments: &[Entry], joined: &'a mut [Vec<u8>; 3]) -> [&'a str; 3] {
         }
     }
     joined.each_ref().map(|text| str::from_utf8(text).unwrap_or_default())
+}
+
+fn saved_stop(core: &Core, name: Option<&str>) -> Option<SavedStop> {
+    let stop = match name {
+        Some(spelling) => core.stops_spelt(spelling).find(|stop| stop.name == name),
+        None => core.stops().next().filter(|first| first.name.is_none()),
+    }?;
+    let marked = name.into_iter().flat_map(|name| core.marked_by(name));
+    Some(SavedStop {
+        name: name.map(String::from),
+        reason: stop.reason.to_owned(),
+        since: stop.since,
+        ignores_case: stop.ignores_case,
+        marked: marked.filter_map(|id| Some(core.principal(id)?.id.to_owned())).collect(),
+    })
 }
 
 /// `None` for a system principal, which is the policy's to declare.

@@ -3,9 +3,10 @@
 //! What the policy no longer declares is set aside, never dropped: it gives no authority, and
 //! comes back with its declaration.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
+use foldhash::HashMap;
 use workticket::{Enrollment, Now, PrincipalId, Space, StopInfo, WindowSpend};
 
 use super::StoreStatus;
@@ -20,7 +21,9 @@ const UNRESTORED: &str = "(unrestored)";
 /// The store's share of the gate's state.
 #[derive(Default)]
 pub(crate) struct Keeping {
-    pub(crate) stops_changed: bool,
+    /// The stops whose rows may be out of date, by name. `None` if there is no store to write them.
+    pub(super) changed_stops: Option<BTreeSet<Option<String>>>,
+    pub(crate) enlistment_changed: bool,
     pub(super) policy_changed: bool,
     pub(super) status: Option<StoreStatus>,
     pub(super) unrestored: BTreeMap<String, SavedPrincipal>,
@@ -29,9 +32,32 @@ pub(crate) struct Keeping {
 }
 
 impl Keeping {
+    pub(crate) fn note_stops<'a>(&mut self, names: impl IntoIterator<Item = Option<&'a str>>) {
+        if let Some(changed) = &mut self.changed_stops {
+            changed.extend(names.into_iter().map(|name| name.map(String::from)));
+        }
+    }
+
     pub(crate) fn status(&self) -> Option<StoreStatus> {
         let unrestored = self.unrestored.keys().cloned().collect();
         Some(StoreStatus { unrestored, ..self.status.clone()? })
+    }
+
+    /// A hold carries into the next window, so it is charged to the one that is current.
+    fn charge_saved(&mut self, hold: &SavedHold, ends: &HashMap<&str, u64>, now: Now) {
+        for account in &hold.accounts {
+            let window_ends = ends.get(account.as_str()).copied().unwrap_or(u64::MAX);
+            let units = self.unclaimed_spend.entry(account.clone()).or_default();
+            for (unit, &amount) in &hold.amounts {
+                let (account, unit) = (account.clone(), unit.clone());
+                let fresh = SavedSpend { account, unit, window_ends, spent: 0, top_up: 0 };
+                let spend = units.entry(fresh.unit.clone()).or_insert_with(|| fresh.clone());
+                if spend.window_ends <= now.utc {
+                    *spend = fresh;
+                }
+                spend.spent = spend.spent.saturating_add(amount);
+            }
+        }
     }
 }
 
@@ -56,7 +82,9 @@ impl State {
             let account = self.keeping.unclaimed_spend.entry(spend.account.clone()).or_default();
             account.insert(spend.unit.clone(), spend.clone());
         }
-        saved.holds.iter().for_each(|hold| self.charge_saved(hold, now));
+        let ends = self.core.window_spends().map(|(name, window)| (name, window.ends)).collect();
+        saved.holds.iter().for_each(|hold| self.keeping.charge_saved(hold, &ends, now));
+        drop(ends);
         let charged = self.keeping.unclaimed_spend.values().flat_map(BTreeMap::values).cloned();
         let charged = if saved.holds.is_empty() { Vec::new() } else { charged.collect() };
         self.claim_spend(now);
@@ -134,24 +162,6 @@ impl State {
             account: change.account.or(saved.account.as_deref()),
         };
         self.core.enroll(&saved.id, &whole, now).map(drop).map_err(|error| self.error(error))
-    }
-
-    /// A hold carries into the next window, so it is charged to the one that is current.
-    fn charge_saved(&mut self, hold: &SavedHold, now: Now) {
-        for account in &hold.accounts {
-            let current = self.core.window_spends().find(|(name, _)| name == account);
-            let window_ends = current.map_or(u64::MAX, |(_, window)| window.ends);
-            let units = self.keeping.unclaimed_spend.entry(account.clone()).or_default();
-            for (unit, &amount) in &hold.amounts {
-                let (account, unit) = (account.clone(), unit.clone());
-                let fresh = SavedSpend { account, unit, window_ends, spent: 0, top_up: 0 };
-                let spend = units.entry(fresh.unit.clone()).or_insert_with(|| fresh.clone());
-                if spend.window_ends <= now.utc {
-                    *spend = fresh;
-                }
-                spend.spent = spend.spent.saturating_add(amount);
-            }
-        }
     }
 
     /// Hands the core the saved spend of each account that has been declared since the last call.

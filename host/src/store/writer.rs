@@ -85,6 +85,7 @@ impl Writer {
         let charged = state.restore(saved, now).map_err(|fault| fault.at(&self.directory))?;
         // Enrolling the saved principals again is no news.
         state.core.record_mut().take(usize::MAX, now.utc, |_| ());
+        state.keeping.changed_stops = Some(Default::default());
         if let Some(intent) = &saved.ledger.intent {
             state.carry_out(intent, saved, now);
         }

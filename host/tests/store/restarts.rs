@@ -54,6 +54,30 @@ fn a_stop_keeps_its_marks_through_renaming_and_a_lift_by_id() {
 }
 
 #[test]
+fn each_stop_that_a_lift_or_an_enrollment_touches_is_written_again() {
+    let site = Site::new();
+    let gate = with_scout(site.open());
+    let aliased =
+        Enrollment { rank: Some("ensign"), aliases: Some(&["team"]), ..Default::default() };
+    for name in ["WESLEY", "Wesley", "team", "stranger"] {
+        gate.stop(Some(name), "").unwrap();
+    }
+    for name in ["freed", "kept"] {
+        gate.enroll(name, &aliased).unwrap();
+        gate.flush().unwrap();
+    }
+    gate.lift(Some("wesley")).unwrap();
+    gate.lift(Some("freed")).unwrap();
+    let before = gate.status().unwrap().stops;
+    drop(gate);
+
+    let gate = site.open();
+    let denials = ["scout", "freed", "kept"].map(|name| denial(&gate, name));
+    assert_eq!(denials, [None, None, Some(Code::AgentStopped)]);
+    assert_eq!((before.len(), gate.status().unwrap().stops.len()), (2, 2));
+}
+
+#[test]
 fn a_restart_refills_nothing_until_the_window_turns() {
     let site = Site::new();
     spend(&with_scout(site.open()), 1000);
