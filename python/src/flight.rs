@@ -34,6 +34,12 @@ impl Lineage {
         ticket.inner.process_wide_id()
     }
 
+    /// By their numbers in its gate.
+    #[getter]
+    fn principals(&self) -> Vec<usize> {
+        self.0.principals().iter().map(|id| id.index()).collect()
+    }
+
     #[getter]
     fn stopped(&self, py: Python) -> PyResult<bool> {
         self.0.is_stopped().or_raise(py)
@@ -49,14 +55,16 @@ impl Lineage {
     }
 }
 
-/// The tracked groups of work under `gate` whose lineage is `wanted`.
+/// The tracked groups of work under `gate` whose lineage is `wanted`. Given `principals`, it looks
+/// only at theirs.
 fn groups<'py>(
     py: Python<'py>,
     gate: &host::Gate,
+    principals: Option<Vec<usize>>,
     wanted: impl Fn(&host::Lineage) -> PyResult<bool>,
 ) -> PyResult<Bound<'py, PyList>> {
     let found = PyList::empty(py);
-    for group in from_package!(py, "_flight", "groups")?.call_out(())?.try_iter()? {
+    for group in from_package!(py, "_flight", "groups")?.call_out((principals,))?.try_iter()? {
         let group = group?;
         let lineage = group.getattr(pyo3::intern!(py, "lineage"))?.cast_into::<Lineage>()?;
         let lineage = &lineage.get().0;
@@ -76,7 +84,9 @@ pub(crate) fn end_stopped(
     if !TRACKING.load(SeqCst) {
         return Ok(None);
     }
-    let reached = groups(py, gate, |lineage| lineage.is_stopped_by(name).or_raise(py))?;
+    let marked = name.map(|name| gate.marked_by(name)).transpose().or_raise(py)?;
+    let marked = marked.map(|ids| ids.iter().map(|id| id.index()).collect());
+    let reached = groups(py, gate, marked, |lineage| lineage.is_stopped_by(name).or_raise(py))?;
     from_package!(py, "_flight", "end")?.call_out((&reached,))?;
     Ok(Some(reached.into_any().unbind()))
 }
@@ -85,8 +95,12 @@ pub(crate) fn end_stopped(
 impl Gate {
     /// The tracked work that is running under any of its tickets, live or ended.
     fn in_flight<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        from_package!(py, "_flight", "in_flight")?
-            .call_out((groups(py, &self.inner, |_| Ok(true))?,))
+        from_package!(py, "_flight", "in_flight")?.call_out((groups(
+            py,
+            &self.inner,
+            None,
+            |_| Ok(true),
+        )?,))
     }
 }
 

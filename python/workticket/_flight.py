@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from workticket._native import Lineage, Ticket
@@ -26,6 +26,7 @@ else:
     from workticket._trees_posix import Tree, members
 
 _Kind = Literal["process", "task", "thread", "call"]
+_Label = tuple[int, int] | int  # a ticket's key, or a principal's number in whichever gate
 _EVERY_SINK: tuple[_Sink, ...] = ("model", "tool", "spawn", "egress", "store", "post")
 _TICK = 0.1
 _TICKS_TO_A_SURVEY = 10
@@ -62,8 +63,9 @@ class Work:
         if group := self.group:
             with _state.lock:
                 group.work.discard(self)
-                if not group.work:
+                if group.has_ended and not group.work:
                     _state.left_over.discard(group)
+                    group.unfile()
 
 
 class _Task(Work):
@@ -127,6 +129,20 @@ class _Group:
         self.principal = ticket.principal
         self.work: set[Work] = set()
         self.has_ended = self.is_revoked = False
+        self._labels: list[_Label] = [self.key, *self.lineage.principals]
+
+    def file(self) -> None:
+        for label in self._labels:
+            # The collector may end the label's last other group in between, and drop its set.
+            while self not in _state.filed.get(label, ()):
+                _state.filed.setdefault(label, set()).add(self)
+
+    def unfile(self) -> None:
+        for label in self._labels:
+            if filed := _state.filed.get(label):
+                filed.discard(self)
+                if not filed and label in _state.filed:
+                    del _state.filed[label]
 
     def ticket_ended(self, code: str) -> None:
         with _state.lock:
@@ -135,6 +151,8 @@ class _Group:
                 del _state.live[self.key]
             if self.work:
                 _state.left_over.add(self)
+            else:
+                self.unfile()
         if self.work:
             _watch()
             self.end_if_stopped()
@@ -150,6 +168,7 @@ class _State:
         self.lock = threading.RLock()
         self.live: dict[tuple[int, int], _Group] = {}
         self.left_over: set[_Group] = set()  # their tickets have ended, and their work has not
+        self.filed: dict[_Label, set[_Group]] = {}  # both sorts, so that a stop finds just its own
         self.is_watched = False
 
 
@@ -197,15 +216,19 @@ def _track(ticket: Ticket, work: Work) -> None:
         group.work.add(work)
         if not known:
             _state.live[group.key] = group
+            group.file()
         elif group.has_ended:
+            group.file()
             _state.left_over.add(group)
     if not known:
         ticket.on_end(group.ticket_ended)
 
 
-def groups() -> list[_Group]:
+def groups(labels: Iterable[_Label] | None = None) -> list[_Group]:
     with _state.lock:
-        return [*_state.live.copy().values(), *_state.left_over.copy()]
+        if labels is None:
+            return [*_state.live.copy().values(), *_state.left_over.copy()]
+        return [*{group for label in labels for group in tuple(_state.filed.get(label, ()))}]
 
 
 def end(reached: Sequence[_Group]) -> None:
@@ -240,8 +263,7 @@ def _with_successors(reached: Sequence[_Group]) -> Iterator[_Group]:
     """Work that starts under a ticket after its end, as a spawn under way does, has a new group."""
     yield from reached
     # Only now: what those groups list as starting is tracked before they let go of it.
-    keys, seen = {group.key for group in reached}, set(reached)
-    yield from (group for group in groups() if group.key in keys and group not in seen)
+    yield from set(groups(group.key for group in reached)).difference(reached)
 
 
 def _pauses(reached: Sequence[_Group] | None, timeout: float | None) -> Iterator[float]:

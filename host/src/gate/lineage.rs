@@ -29,7 +29,19 @@ impl Ticket {
     }
 }
 
+impl Gate {
+    /// The principals that the stop made under `name` marks.
+    pub fn marked_by(&self, name: &str) -> Result<Vec<PrincipalId>, Error> {
+        self.read(|state| state.core.marked_by(name).collect())
+    }
+}
+
 impl Lineage {
+    /// The ticket's principal, and its ancestors'.
+    pub fn principals(&self) -> &[PrincipalId] {
+        &self.principals
+    }
+
     /// The gate that issued the ticket.
     pub fn gate(&self) -> &Gate {
         &self.gate
@@ -48,7 +60,8 @@ impl Lineage {
     /// Whether the stop made under `name` does; with no name, the vessel's.
     pub fn is_stopped_by(&self, name: Option<&str>) -> Result<bool, Error> {
         self.gate.read(|state| match name {
-            Some(name) => state.core.marked_by(name).any(|id| self.principals.contains(&id)),
+            Some(_) => (self.principals.iter().flat_map(|&id| state.core.stops_marking(id)))
+                .any(|stop| stop.name == name),
             None => self.principals.iter().any(|&id| state.core.vessel_stop_reaches(id)),
         })
     }
