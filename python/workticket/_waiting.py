@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import weakref
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from workticket._errors import Refused
-from workticket._native import Denial, Escalation, Hold, Ticket
+from workticket._native import Denial, Escalation, Hold, Lineage, Ticket
 
-# Only the first waiter on a ticket listens, so one settlement does not wake a thousand.
+# The waiters on one ticket take turns, and only the first of them stands in its gate's line.
 _QUEUES: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
+_LINES: weakref.WeakValueDictionary[object, _Line] = weakref.WeakValueDictionary()
+_WOKEN_AT_ONCE = 8
+# Several times what an attempt costs, so that a long line leaves the loop most of its time.
+_SECONDS_FOR_EACH = 100e-6
 
 
 def notified(register: Callable[[Callable[..., None]], None]) -> asyncio.Event:
@@ -32,6 +38,58 @@ async def redeem_when_answered(escalation: Escalation) -> Ticket | Denial | Esca
     return escalation.redeem()
 
 
+class _Line:
+    """The tickets that wait for room at one gate, on one loop.
+
+    Were each settlement to wake them all, serving a thousand would take half a million attempts. So
+    a change wakes a few, and whoever leaves wakes the next. Those few may be short of other room
+    than the change has made, so everyone has a try soon afterwards, one for many changes.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiters: OrderedDict[asyncio.Event, None] = OrderedDict()
+        self._is_listening = False
+        self._round: asyncio.TimerHandle | None = None
+
+    @contextlib.contextmanager
+    def joined(self) -> Iterator[asyncio.Event]:
+        turn = asyncio.Event()
+        self._waiters[turn] = None
+        try:
+            yield turn
+        finally:
+            del self._waiters[turn]
+            self._wake(1)
+
+    def listen(self, ticket: Ticket) -> None:
+        if not self._is_listening:
+            ticket._on_room(self._hear)
+            self._is_listening = True
+
+    def _hear(self) -> None:
+        # A callback keeps its context, and the caller's would keep a ticket open.
+        with contextlib.suppress(RuntimeError):  # the loop has closed, and its waiters with it
+            self._loop.call_soon_threadsafe(self._room_changed, context=contextvars.Context())
+
+    def _room_changed(self) -> None:
+        self._is_listening = False
+        self._wake(_WOKEN_AT_ONCE)
+        if len(self._waiters) > _WOKEN_AT_ONCE and self._round is None:
+            delay = len(self._waiters) * _SECONDS_FOR_EACH
+            self._round = self._loop.call_later(delay, self._wake_everyone)
+
+    def _wake_everyone(self) -> None:
+        self._round = None
+        self._wake(len(self._waiters))
+
+    def _wake(self, most: int) -> None:
+        for _ in range(min(most, len(self._waiters))):
+            turn = next(iter(self._waiters))
+            self._waiters.move_to_end(turn)
+            turn.set()
+
+
 async def hold_when_free(
     ticket: Ticket, arguments: tuple[Any, ...], keywords: dict[str, Any] | None
 ) -> Hold:
@@ -45,9 +103,13 @@ async def hold_when_free(
 
     if hold := attempt():
         return hold
-    async with _QUEUES.setdefault((asyncio.get_running_loop(), id(ticket)), asyncio.Lock()):
-        while True:
-            changed = notified(ticket._on_room)
-            if hold := attempt():
-                return hold
-            await changed.wait()
+    loop, (gate, _) = asyncio.get_running_loop(), Lineage.key(ticket)
+    async with _QUEUES.setdefault((loop, id(ticket)), asyncio.Lock()):
+        line = _LINES.setdefault((loop, gate), _Line())
+        with line.joined() as turn:
+            while True:
+                turn.clear()
+                line.listen(ticket)
+                if hold := attempt():
+                    return hold
+                await turn.wait()

@@ -1,4 +1,5 @@
 import asyncio
+from unittest import mock
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,6 +104,31 @@ async def test_waiters_take_their_turns_as_holds_settle(gate):
 
     await asyncio.gather(*(call() for _ in range(200)))
     assert (max(in_flight), ticket.spent["tokens"]) == (2, 200)
+
+
+async def test_a_settlement_does_not_wake_every_ticket_that_waits(gate):
+    async def call(ticket):
+        hold = await ticket.hold_when_free("model", tokens(1000))
+        await asyncio.sleep(0)
+        hold.release()
+
+    tickets = [gate.admit("tom", "turn") for _ in range(300)]
+    # With the loop's clock held still, no round of everyone falls due, however slow the machine.
+    loop = asyncio.get_running_loop()
+    with mock.patch.object(loop, "time", return_value=loop.time()):
+        await asyncio.gather(*map(call, tickets))
+    assert gate.status()["counts"]["refused"] < 20 * len(tickets)
+
+
+async def test_a_waiter_is_served_behind_many_who_wait_for_other_room(gate):
+    tickets = [gate.admit("kim", "turn", cap=tokens(1)) for _ in range(40)]
+    holds = [ticket.hold("model", tokens(1)) for ticket in tickets]
+    waiters = [asyncio.create_task(each.hold_when_free("model", tokens(1))) for each in tickets]
+    await asyncio.sleep(0)
+    for hold, waiter in reversed(list(zip(holds, waiters, strict=True))):
+        assert not waiter.done()
+        hold.release()
+        (await waiter).release()
 
 
 @pytest.mark.parametrize("ending", ["budget_exhausted", "ticket_revoked"])
