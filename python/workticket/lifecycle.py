@@ -50,6 +50,7 @@ class Lifecycle:
     def __init__(self) -> None:
         self._services: dict[_AnyKey, _Service] = {}
         self._consumers: dict[_AnyKey, list[_Service]] = {}  # by each key that they wait for
+        self._missing: dict[_Service, int] = {}  # how many of each consumer's keys are not running
         self._running: dict[_AnyKey, tuple[_Service, Any]] = {}  # in the order of starting
         self._started = False
         self._changing = False
@@ -100,8 +101,9 @@ class Lifecycle:
             raise WiringError("when() needs at least one key to wait for")
         if inspect.iscoroutinefunction(push) or inspect.iscoroutinefunction(undo):
             raise TypeError("when() takes synchronous functions; register async work with add()")
-        if self._is_due(consumer):
+        if all(key in self._running for key in consumer.requires):
             _run_now(self._start_one(consumer, can_wait=False))
+        self._missing[consumer] = sum(key not in self._running for key in consumer.requires)
         for key in consumer.requires:
             self._consumers.setdefault(key, []).append(consumer)
 
@@ -167,7 +169,7 @@ class Lifecycle:
             for service in services:
                 await self._start_one(service, can_wait=can_wait)
                 for consumer in self._consumers.get(service.provides, ()):
-                    if self._is_due(consumer):
+                    if not self._missing[consumer] and consumer.provides not in self._running:
                         await self._start_one(consumer, can_wait=False)
         except BaseException as error:
             for other in await self._unwind(keep=before, can_wait=can_wait):
@@ -182,12 +184,14 @@ class Lifecycle:
             error.add_note(f"while starting {_name(service.provides)}")
             raise
         self._running[service.provides] = (service, value)
+        self._count_missing(service, -1)
 
     async def _unwind(self, *, keep: int, can_wait: bool) -> list[Exception]:
         errors: list[Exception] = []
         interruption: BaseException | None = None
         while len(self._running) > keep:
             _, (service, value) = self._running.popitem()
+            self._count_missing(service, 1)
             if service.stop is None:
                 continue
             try:
@@ -204,9 +208,9 @@ class Lifecycle:
             raise interruption
         return errors
 
-    def _is_due(self, consumer: _Service) -> bool:
-        running = self._running
-        return consumer.provides not in running and all(k in running for k in consumer.requires)
+    def _count_missing(self, service: _Service, change: int) -> None:
+        for consumer in self._consumers.get(service.provides, ()):
+            self._missing[consumer] += change
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:
