@@ -1,7 +1,7 @@
 import asyncio
-from unittest import mock
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
