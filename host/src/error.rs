@@ -111,6 +111,7 @@ pub(crate) fn describe<S: Storage>(
 }
 
 /// Suggests what was meant by `word`, to end a message with.
+#[doc(hidden)]
 pub fn nearest<'a>(word: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     const LISTED: usize = 12;
     let valid: Vec<_> = valid.into_iter().collect();

@@ -11,7 +11,7 @@ use crate::{RawHold, RawTicket};
 
 /// Budget set aside for one call. Dropping it charges what it holds, as the call may have been sent.
 ///
-/// It reaches its gate through `G`. Any but the default spares a count of the gate's handles.
+/// `G` is for the bindings, which have cheaper ways to keep its gate.
 #[derive(Debug)]
 #[must_use]
 pub struct Hold<G: Borrow<Gate> = Gate> {
@@ -23,6 +23,7 @@ pub struct Hold<G: Borrow<Gate> = Gate> {
 
 impl<G: Borrow<Gate>> Hold<G> {
     /// See [`Ticket::hold`](crate::Ticket::hold). This one also takes no ticket, or a test ticket.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn take(
         gate: G,

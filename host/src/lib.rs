@@ -1,5 +1,6 @@
 //! The workticket gate on an operating system. It adds what the core leaves to its caller: the
-//! clock, the writer's lock, policy files and callbacks. The C and Python bindings are built on it.
+//! clock, the writer's lock, policy files, callbacks, the [`store`] and the [`fleet`]. The C and
+//! Python bindings are built on it.
 //!
 //! ```
 //! use workticket_host::{Code, Enrollment, Gate, Options, Policy, Request, Sink};

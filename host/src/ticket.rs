@@ -1,5 +1,6 @@
 //! A handle to a ticket, which closes when it is dropped and remembers how the ticket ended.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -98,8 +99,20 @@ impl Ticket {
         name: Option<&str>,
         amounts: &[(&str, u64)],
     ) -> Result<Hold, Error> {
-        let effect = Effect { name, admission: Some(&self.admission), ..Effect::at(sink) };
-        Hold::take(self.gate.clone(), Some(self.raw()), &effect, amounts)
+        self.hold_through(self.gate.clone(), &Effect { name, ..Effect::at(sink) }, amounts)
+    }
+
+    /// Like [`hold`](Self::hold), for a binding that has its own way to keep this ticket's `gate`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn hold_through<G: Borrow<Gate>>(
+        &self,
+        gate: G,
+        effect: &Effect,
+        amounts: &[(&str, u64)],
+    ) -> Result<Hold<G>, Error> {
+        let effect = Effect { admission: Some(&self.admission), ..*effect };
+        Hold::take(gate, Some(self.raw()), &effect, amounts)
     }
 
     /// [Admits](Gate::admit) a request as this ticket's child. Keep this handle for as long as the
@@ -201,9 +214,7 @@ impl Ticket {
         }
     }
 
-    /// The facts about it that never change, for [`Effect::admission`].
-    #[inline]
-    pub fn admission(&self) -> &Admission {
+    pub(crate) fn admission(&self) -> &Admission {
         &self.admission
     }
 

@@ -80,10 +80,8 @@ impl<'a, 'py> Presented<'a, 'py> {
     ) -> Result<Hold, Error> {
         let inner = match self {
             Self::Own(ticket) => {
-                let (keeper, own) =
-                    (Keeper::Ticket((*ticket).clone().unbind()), &ticket.get().inner);
-                let effect = Effect { admission: Some(own.admission()), ..*effect };
-                host::Hold::take(keeper, Some(own.raw()), &effect, amounts)?
+                let keeper = Keeper::Ticket((*ticket).clone().unbind());
+                ticket.get().inner.hold_through(keeper, effect, amounts)?
             }
             _ => self.with_call_site(py, effect, |effect| {
                 host::Hold::take(Keeper::Gate(gate.clone()), self.raw(), effect, amounts)

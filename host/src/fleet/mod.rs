@@ -124,8 +124,8 @@ fn parse_ledger(value: &[u8]) -> Result<Ledger, Error> {
 }
 
 impl Gate {
-    /// Makes it a member of a fleet. Its accounts have no room until they are leased, and it has
-    /// one timeout in which to make contact.
+    /// Makes it a member of a fleet. Its accounts have no room until they are leased. It has one
+    /// timeout in which to make contact; one that gives `fleet_lost` already does so until then.
     pub fn join(&self, options: JoinOptions) -> Result<Member, Error> {
         let JoinOptions { timeout, slice, operator_key } = options;
         if !(0.1..=3600.0).contains(&timeout.as_secs_f64()) {

@@ -29,7 +29,7 @@ pub struct HookRequest<'a> {
     pub parent: Option<u64>,
 }
 
-/// What became of a request.
+/// What became of a request. `T` is for the bindings, which wrap the ticket.
 #[derive(Debug)]
 #[must_use]
 pub enum Decision<T = Ticket> {
@@ -63,6 +63,7 @@ impl Gate {
 
     /// Like [`decide`](Self::decide), for a binding that keeps the ticket inside an object of its
     /// own. Moving a ticket out of a `Decision` instead would cost a fifth of the whole call.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn decide_into<T>(
         &self,
@@ -92,6 +93,7 @@ impl Gate {
 
     /// For a binding that could not make a request of its arguments. With every check shadowed,
     /// this counts the call and gives a ticket that passes no enforcing sink; otherwise `None`.
+    #[doc(hidden)]
     pub fn excuse(&self, principal: &str, kind: &str) -> Result<Option<Ticket>, Error> {
         let admission =
             self.write(|state, now| Ok(state.core.excuse(&Request::new(principal, kind), now)))?;

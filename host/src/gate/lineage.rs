@@ -24,6 +24,7 @@ impl Ticket {
     }
 
     /// Tells it from every other ticket in this process, whichever gate issued that.
+    #[doc(hidden)]
     pub fn process_wide_id(&self) -> (u64, u64) {
         (self.gate().0.serial, self.id())
     }

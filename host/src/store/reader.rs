@@ -119,7 +119,7 @@ impl Reader {
 
     /// A gate in memory, as the next owner would start: with the saved principals, spend and stops,
     /// and those that wait as orders. Nothing done to it reaches the store. With no `policy`, it has
-    /// the one that was last in force.
+    /// the one that was last in force. It works alone, even if the store is in a fleet.
     pub fn replica(&self, policy: Option<Policy>) -> Result<Gate, Error> {
         let saved = within(&self.directory, || Snapshot::load(self.database.get()?))?;
         let policy = match policy {
