@@ -24,7 +24,7 @@ test-python: develop
 lint: develop
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p workticket -p workticket-host --features workticket-host/report
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps -p workticket -p workticket-host -p workticket-context --features workticket-host/report
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/ruff" check .
 	"$(BIN)/mypy"

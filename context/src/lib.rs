@@ -40,4 +40,4 @@ pub use ledger::{
     Benchmark, Checkup, Evidence, EvidenceCategory, Import, Problem, Provider, Requirement,
 };
 pub use receipt::Receipt;
-pub use report::{Code, Finding, Freshness, Health, PROVIDER, Profile, Report};
+pub use report::{Code, Finding, Freshness, Health, Profile, Report};

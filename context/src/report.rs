@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use crate::words::words;
 
 /// The one provider whose receipts are understood.
-pub const PROVIDER: &str = "codebase-memory";
+pub(crate) const PROVIDER: &str = "codebase-memory";
 
 /// The evidence category of everything that a code graph says.
 pub(crate) const INFERENCE: &str = "engineering_inference";
