@@ -128,7 +128,7 @@ pub(crate) struct Tickets<S: Storage> {
 }
 
 impl<S: Storage> Tickets<S> {
-    /// `None` if the storage cannot hold a ticket for each slot.
+    /// Whether the storage can hold a ticket for each slot.
     pub(crate) fn fit(capacity: usize, units: usize) -> bool {
         capacity <= <S::PerTicket<Row>>::CEILING.min(Id::LIMIT)
             && capacity.checked_mul(units).is_some_and(|all| all <= <S::PerTally<Tally>>::CEILING)

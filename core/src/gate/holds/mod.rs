@@ -40,7 +40,8 @@ impl Hold {
         [self.place, self.tag]
     }
 
-    /// The reverse of [`to_words`](Self::to_words). Any other words make a hold that has ended.
+    /// The reverse of [`to_words`](Self::to_words). Words that are no hold's make one that has ended.
+    /// Unlike a ticket's, they can be guessed, so take them only from code that you trust.
     pub const fn from_words([place, tag]: [u64; 2]) -> Self {
         Self { place, tag }
     }
