@@ -4,7 +4,8 @@ import os
 import subprocess
 import sys
 
-from workticket.cli import main, printable
+from workticket.cli import main
+from workticket.cli._text import printable
 
 
 def test_version(capsys):

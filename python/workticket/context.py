@@ -5,12 +5,10 @@ from __future__ import annotations
 import tomllib
 from typing import Any
 
-from workticket._native import CONTEXT_POLICY as POLICY
-from workticket._native import Context, summarize_runs, validate_run
+from workticket._native import CONTEXT_POLICY, Context, summarize_runs, validate_run
 from workticket._native import evaluate_receipt as evaluate
 
 __all__ = [
-    "POLICY",
     "Blocked",
     "Context",
     "Damaged",
@@ -31,4 +29,4 @@ class Damaged(Blocked):
 
 def policy() -> dict[str, Any]:
     """A new copy of the policy with the three roles, to add to and pass to ``Gate``."""
-    return tomllib.loads(POLICY)
+    return tomllib.loads(CONTEXT_POLICY)

@@ -20,7 +20,7 @@ from workticket.census._registry import SHIPPED, Registry
 from workticket.census._scan import Module
 from workticket.census._tree import read_tree
 
-__all__ = ["BLIND_SPOTS", "Census", "Registry", "Site", "check", "freeze", "take"]
+__all__ = ["Census", "Registry", "Site", "check", "freeze", "take"]
 
 _Path: TypeAlias = str | os.PathLike[str]
 

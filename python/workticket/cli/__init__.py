@@ -1,4 +1,4 @@
-"""The ``workticket`` command.
+"""The ``workticket`` command. Only ``main`` is public.
 
 Each command is a module of this package, listed in ``COMMANDS``. Its ``register(subparsers)`` adds
 its parser and sets the default ``run(args) -> int``. ``--help`` imports them all, so each imports
@@ -24,7 +24,7 @@ TYPE_CHECKING = False  # spares the import of typing, so that a stop starts soon
 if TYPE_CHECKING:
     from typing import NoReturn, TypeAlias
 
-__all__ = ["BAD_INPUT", "FAILED", "OK", "Subparsers", "main", "printable"]
+__all__ = ["main"]
 
 # In the order that --help lists them.
 COMMANDS: list[str] = [

@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from workticket import StoreError, StoreReader, _native
-from workticket.cli import Subparsers, printable
+from workticket.cli import Subparsers
+from workticket.cli._text import printable
 
 TYPE_CHECKING = False  # a stop waits for every import here
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ import argparse
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from workticket.cli import FAILED, OK, Subparsers, printable
+from workticket.cli import FAILED, OK, Subparsers
+from workticket.cli._text import printable
 
 if TYPE_CHECKING:
     from workticket.census import Census

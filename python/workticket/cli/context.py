@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workticket import Gate, StoreError
-from workticket.cli import FAILED, OK, Subparsers, printable
+from workticket.cli import FAILED, OK, Subparsers
+from workticket.cli._text import printable
 
 if TYPE_CHECKING:
     from workticket.context import Context
@@ -172,9 +173,9 @@ def _benchmark(args: argparse.Namespace) -> int:
 
 
 def _policy(args: argparse.Namespace) -> int:
-    from workticket.context import POLICY
+    from workticket._native import CONTEXT_POLICY
 
-    print(POLICY, end="")
+    print(CONTEXT_POLICY, end="")
     return OK
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from workticket.cli import OK, Subparsers, printable
+from workticket.cli import OK, Subparsers
+from workticket.cli._text import printable
 
 
 def register(subparsers: Subparsers) -> None:

@@ -8,8 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from workticket.cli import OK, Subparsers, _fleet, printable
+from workticket.cli import OK, Subparsers, _fleet
 from workticket.cli._store import LocalStore, add_command, moment, time_or_age, whole_number
+from workticket.cli._text import printable
 
 _FIELDS = ("ticket", "related", "principal", "kind", "account", "sink", "name", "work_item")
 _VERDICT_FIELDS = ("code", "cause", "observed", "detail")
