@@ -45,7 +45,11 @@ impl Policy {
 
     /// Takes a table that was built in memory. Its errors name a key, and no line.
     pub fn from_table(table: &toml::Table) -> Result<Self, PolicyError> {
-        Self::parse(&table.to_string()).map_err(|error| PolicyError { line: None, ..error })
+        // The table's own `to_string` moves the rest of the text for each nested table.
+        let mut text = toml::ser::Buffer::new();
+        serde::Serialize::serialize(table, toml::Serializer::new(&mut text))
+            .map_err(|error| PolicyError::new(error.to_string()))?;
+        Self::parse(&text.to_string()).map_err(|error| PolicyError { line: None, ..error })
     }
 
     /// Parses TOML for a core gate with any storage.
