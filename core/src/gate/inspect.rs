@@ -118,6 +118,11 @@ impl<S: Storage> Gate<S> {
         self.tickets.rows.len()
     }
 
+    /// The first place with a live ticket, at or after this one.
+    pub fn next_ticket_place(&self, from: usize) -> Option<usize> {
+        self.tickets.live_from(from).map(Id::index)
+    }
+
     /// The live tickets in these places, each with its work item.
     pub fn tickets(
         &self,

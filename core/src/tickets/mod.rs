@@ -205,7 +205,11 @@ impl<S: Storage> Tickets<S> {
 
     /// The first live ticket at or after this place in the table.
     pub(crate) fn live_from(&self, place: usize) -> Option<Id> {
-        (place..self.rows.len()).map(Id::at).find(|&id| self.rows[id].ended.is_none())
+        let near = place..self.rows.len().min(place.saturating_add(self.live));
+        near.map(Id::at).find(|&id| self.rows[id].ended.is_none()).or_else(|| {
+            // A burst has left more ended rows here than there are live ones in all.
+            self.by_expiry[..self.live].iter().copied().filter(|id| id.index() >= place).min()
+        })
     }
 
     /// The ticket after `id` and all its descendants, in a walk of `top`'s subtree from the top down.

@@ -138,6 +138,8 @@ impl Names {
 pub(super) struct Listing {
     last_id: u64,
     places: usize,
+    /// Where it has yet to read from.
+    next: Option<usize>,
     names: HashMap<NamesKey, Arc<Names>>,
     rows: Vec<Row>,
 }
@@ -148,6 +150,7 @@ impl Listing {
         let mut listing = Self {
             last_id: state.core.last_id(),
             places: state.core.ticket_places(),
+            next: None,
             names: HashMap::default(),
             rows: Vec::with_capacity(state.core.live_tickets()),
         };
@@ -156,7 +159,7 @@ impl Listing {
     }
 
     pub(super) fn finish(mut self, gate: &Gate) -> Result<LiveTickets, Error> {
-        for first in (PLACES_AT_ONCE..self.places).step_by(PLACES_AT_ONCE) {
+        while let Some(first) = self.next.filter(|&first| first < self.places) {
             std::thread::sleep(PAUSE);
             gate.read(|state| self.read(state, first))?;
         }
@@ -176,5 +179,6 @@ impl Listing {
             let names = names.or_insert_with(|| Names::of(state, &info).into()).clone();
             self.rows.push(Row { info, work_item: work_item.map(Box::from), names });
         }
+        self.next = state.core.next_ticket_place(first + PLACES_AT_ONCE);
     }
 }

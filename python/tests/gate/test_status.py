@@ -13,3 +13,9 @@ def test_the_tickets_are_what_the_json_has(crewed, tmp_path):
     assert [it["id"] for it in listed] == [ticket.id for ticket in tickets]
     assert listed == reply["status"]["tickets"]
     assert listed[1]["would_deny"] == "agency_insufficient"
+
+
+def test_the_few_tickets_that_outlast_a_burst_are_listed_and_stopped(gate):
+    kept = [gate.admit("kim", "turn") for _ in range(16_000)][3::5300]
+    assert [ticket["id"] for ticket in gate.status()["tickets"]] == [ticket.id for ticket in kept]
+    assert gate.stop().revoked == len(kept) == 4
