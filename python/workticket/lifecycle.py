@@ -9,9 +9,10 @@ from __future__ import annotations
 import graphlib
 import heapq
 import inspect
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Container, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 __all__ = ["Key", "Lifecycle", "WiringError"]
@@ -42,6 +43,7 @@ class _Service:
     requires: tuple[_AnyKey, ...]
     start: Callable[..., Any]
     stop: Callable[[Any], Any] | None
+    number: int = field(default_factory=itertools.count().__next__)  # in order of registration
 
 
 class Lifecycle:
@@ -49,6 +51,7 @@ class Lifecycle:
 
     def __init__(self) -> None:
         self._services: dict[_AnyKey, _Service] = {}
+        self._idle: set[_Service] = set()  # those of them that are not running
         self._consumers: dict[_AnyKey, list[_Service]] = {}  # by each key that they wait for
         self._missing: dict[_Service, int] = {}  # how many of each consumer's keys are not running
         self._running: dict[_AnyKey, tuple[_Service, Any]] = {}  # in the order of starting
@@ -72,6 +75,7 @@ class Lifecycle:
         if provides in self._services:
             raise WiringError(f"{_name(provides)} is provided twice; give each its own Key")
         self._services[provides] = service
+        self._idle.add(service)
 
     def provide(self, provides: Key[T] | type[T], value: T) -> None:
         """Register a value that exists already. Once started, its consumers get it at once."""
@@ -81,7 +85,7 @@ class Lifecycle:
         try:
             _run_now(self._bring_up([self._services[provides]], can_wait=False))
         except BaseException:
-            del self._services[provides]
+            self._idle.discard(self._services.pop(provides))
             raise
 
     def when(
@@ -142,7 +146,7 @@ class Lifecycle:
 
     async def _start(self, *, can_wait: bool) -> None:
         with self._exclusively():
-            new = [each for each in _in_order(self._services) if each.provides not in self._running]
+            new = _in_order(self._idle, self._running)
             if not can_wait:
                 for service in new:
                     # An async stop could not be unwound from here.
@@ -184,6 +188,7 @@ class Lifecycle:
             error.add_note(f"while starting {_name(service.provides)}")
             raise
         self._running[service.provides] = (service, value)
+        self._idle.discard(service)
         self._count_missing(service, -1)
 
     async def _unwind(self, *, keep: int, can_wait: bool) -> list[Exception]:
@@ -191,6 +196,8 @@ class Lifecycle:
         interruption: BaseException | None = None
         while len(self._running) > keep:
             _, (service, value) = self._running.popitem()
+            if service.provides in self._services:
+                self._idle.add(service)
             self._count_missing(service, 1)
             if service.stop is None:
                 continue
@@ -238,19 +245,20 @@ def _checked(
     return service
 
 
-def _in_order(services: dict[_AnyKey, _Service]) -> list[_Service]:
+def _in_order(services: Iterable[_Service], running: Container[_AnyKey]) -> list[_Service]:
     """Sort by dependency, and by order of registration wherever that leaves a choice."""
-    listed = list(services.values())
-    position = {key: index for index, key in enumerate(services)}
+    listed = sorted(services, key=lambda service: service.number)
+    position = {service.provides: index for index, service in enumerate(listed)}
     graph: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
     for index, service in enumerate(listed):
-        for key in service.requires:
+        awaited = [key for key in service.requires if key not in running]
+        for key in awaited:
             if key not in position:
                 raise WiringError(
                     f"{_name(service.provides)} requires {_name(key)}, which nothing provides; "
                     "add it, or wait for it with when()"
                 )
-        graph.add(index, *(position[key] for key in service.requires))
+        graph.add(index, *(position[key] for key in awaited))
     try:
         graph.prepare()
     except graphlib.CycleError as error:
