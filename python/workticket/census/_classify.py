@@ -41,7 +41,9 @@ class Classifier:
         self._origins: dict[str, Names] = {}
         self._functions = [function for module in modules for function in module.functions]
         self._parsing = [each for module in modules for each in module.parsing]
-        self._defines = {(f.module, last(f.name)) for f in self._functions}
+        defined = {(f.module, last(f.name)) for f in self._functions}
+        # A module that defines a name means its own. Other uses, under None, may mean anyone's.
+        self._callers: dict[tuple[Module | None, str], list[Use]] = defaultdict(list)
         self._uses: dict[str, list[Use]] = defaultdict(list)  # by the last part of each name
         for module in modules:
             own = {function.name for function in module.functions}
@@ -56,6 +58,7 @@ class Classifier:
                 use = Use(names, use.line, use.function, use.cover)
                 for part in dict.fromkeys(map(last, names)):
                     self._uses[part].append(use)
+                    self._callers[module if (module, part) in defined else None, part].append(use)
 
     def sites(self) -> list[Site]:
         found = [site for entry in self._registry.entries for site in self._sites_of(entry)]
@@ -111,14 +114,11 @@ class Classifier:
         pending, seen, is_reached = [helper], {helper}, False
         while pending:
             function = pending.pop()
+            if not function.is_helper:
+                return None
             name = last(function.name)
-            callers = [
-                use
-                for use in self._uses.get(name, ())
-                if use.function.module is function.module
-                or (use.function.module, name) not in self._defines
-            ]
-            if not function.is_helper or not callers:
+            callers = [*self._callers[function.module, name], *self._callers[None, name]]
+            if not callers:
                 return None
             for use in callers:
                 if _protection(use, entry):
