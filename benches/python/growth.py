@@ -14,7 +14,7 @@ from time import process_time
 from typing import Any
 
 import workticket as wt
-from workticket import lifecycle, testing
+from workticket import census, lifecycle, testing
 
 Work = Callable[[], object]
 Case = Callable[[int], Work]
@@ -128,10 +128,10 @@ def stop_the_vessel_with_keys_holds_seals_and_callbacks(size: int) -> Work:
 
 
 @case(1000)
-def stop_the_vessel_after_a_burst(size: int) -> Work:
+def status_and_a_vessel_stop_after_a_burst(size: int) -> Work:
     gate = gate_of()
     each(lambda _: gate.admit("n0", "run"), range(10 * size))()
-    return each(lambda _: gate.stop(), range(size))
+    return each(lambda _: (gate.status(), gate.stop()), range(size))
 
 
 @case(409)
@@ -247,6 +247,20 @@ def start_and_stop_services(size: int) -> Work:
         services.add(key, lambda *_: 0, requires=keys[max(place - 3, 0) : place])
     services.when(keys, lambda *_: None)
     return lambda: (services.start(), services.stop())
+
+
+@case(300)
+def add_and_start_services_one_by_one(size: int) -> Work:
+    services = lifecycle.Lifecycle()
+    return each(lambda it: (services.add(lifecycle.Key(it), int), services.start()), names(size))
+
+
+@case(300)
+def census_of_modules_that_share_names(size: int) -> Work:
+    tree, source = directory(), "import os\ndef _run(): os.system('x')\ndef run(): _run()\n"
+    for name in names(size):
+        (tree / f"{name}.py").write_text(source)
+    return lambda: census.take(tree)
 
 
 def microseconds_each(prepare: Case, size: int) -> float:
