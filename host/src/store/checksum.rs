@@ -35,7 +35,8 @@ impl Checksum {
     }
 
     pub(super) fn write(self, database: &Connection) -> Result<(), Fault> {
-        let put = "INSERT OR REPLACE INTO state VALUES ('checksum', '', ?)";
+        let put =
+            "INSERT INTO state VALUES ('checksum', '', ?1) ON CONFLICT DO UPDATE SET value = ?1";
         database.prepare_cached(put)?.execute([self.text()])?;
         Ok(())
     }

@@ -22,6 +22,8 @@ const APPLICATION: i32 = i32::from_be_bytes(*b"wktk");
 /// How long another program's transaction may hold up a write before that counts as failed.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// `state` has row ids so that its keys lie apart from its values. Without them, every lookup that
+/// passed the policy's row would read all of the policy.
 const TABLES: &str = "
 CREATE TABLE blocks (
     first INTEGER PRIMARY KEY, count INTEGER NOT NULL,
@@ -30,7 +32,7 @@ CREATE TABLE blocks (
 );
 CREATE TABLE state (
     section TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (section, name)
-) WITHOUT ROWID;
+);
 CREATE TABLE outcomes (
     seq INTEGER PRIMARY KEY, at INTEGER NOT NULL,
     principal TEXT NOT NULL, key TEXT NOT NULL, success INTEGER NOT NULL, UNIQUE (principal, key)

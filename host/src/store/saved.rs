@@ -61,7 +61,7 @@ impl Row {
         }
         if let Some(value) = &self.value {
             sum.add([section, name, value]);
-            let put = "INSERT OR REPLACE INTO state VALUES (?, ?, ?)";
+            let put = "INSERT INTO state VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?3";
             database.prepare_cached(put)?.execute([section, name, value])?;
         } else {
             let remove = "DELETE FROM state WHERE section = ? AND name = ?";
