@@ -119,8 +119,8 @@ impl<S: Storage> Gate<S> {
         self.vessel_stop.is_some() && !self.is_essential(Some(principal))
     }
 
-    /// Takes over a stop from before a restart, with the ids that it marked. Call it after
-    /// enrolling those, and before deciding anything.
+    /// Takes over a stop from before a restart, with the ids that it marked; it also marks whoever
+    /// has its name as an id. Call it after enrolling those, and before deciding anything.
     pub fn restore_stop(&mut self, saved: &StopInfo, marked: &[&str]) {
         match saved.name {
             Some(name) => self.roster.restore_stop(name, saved, marked),

@@ -53,7 +53,8 @@ impl<S: Storage> Roster<S> {
 
     pub(crate) fn restore_stop(&mut self, name: &str, saved: &StopInfo, marked: &[&str]) {
         let stop = self.stop(name, saved.reason, saved.since);
-        for id in marked {
+        // The policy may have brought a system principal that the stop has yet to meet.
+        for id in marked.iter().chain([&name]) {
             if let Some(id) = self.with_id(id) {
                 self.mark(id, stop, saved.ignores_case);
             }

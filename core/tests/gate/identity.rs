@@ -134,6 +134,14 @@ fn a_vessel_lift_leaves_agent_stops() {
 }
 
 #[test]
+fn a_restored_stop_marks_a_system_principal_that_it_had_not_met() {
+    let mut ship = ship();
+    let stop = StopInfo { name: Some("system:cron"), reason: "", since: 5, ignores_case: false };
+    ship.gate.restore_stop(&stop, &[]);
+    assert_eq!(ship.denied(turn("system:cron")), Code::AgentStopped);
+}
+
+#[test]
 fn a_restored_stop_marks_a_principal_that_no_longer_has_the_name() {
     let mut ship = ship();
     let stop = StopInfo { name: Some("scout"), reason: "looping", since: 5, ignores_case: false };

@@ -227,6 +227,16 @@ fn an_outcome_is_journalled_once_for_each_key() {
 }
 
 #[test]
+fn a_stop_reaches_a_system_principal_that_the_next_owners_policy_lists() {
+    let site = Site::new();
+    assert!(!site.open().stop(Some("system:cron"), "").unwrap().known);
+    let gate = site.open_under(&format!("{POLICY}\n[system.cron]"));
+    assert_eq!(denial(&gate, "system:cron"), Some(Code::AgentStopped));
+    assert!(gate.lift(Some("system:cron")).unwrap());
+    assert_eq!(denial(&gate, "system:cron"), None);
+}
+
+#[test]
 fn a_replica_has_the_saved_state_and_leaves_the_store_alone() {
     let site = Site::new();
     let gate = with_scout(site.open());
