@@ -32,6 +32,7 @@ impl Ticket {
 
 impl Gate {
     /// The principals that the stop made under `name` marks.
+    #[doc(hidden)]
     pub fn marked_by(&self, name: &str) -> Result<Vec<PrincipalId>, Error> {
         self.read(|state| state.core.marked_by(name).collect())
     }
@@ -39,6 +40,7 @@ impl Gate {
 
 impl Lineage {
     /// The ticket's principal, and its ancestors'.
+    #[doc(hidden)]
     pub fn principals(&self) -> &[PrincipalId] {
         &self.principals
     }
