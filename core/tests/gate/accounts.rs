@@ -126,6 +126,27 @@ fn a_window_turns_by_itself_and_carries_holds_but_no_top_up() {
 }
 
 #[test]
+fn each_account_whose_spend_has_changed_is_given_once() {
+    fn changed(ship: &mut Ship) -> Vec<(usize, u64)> {
+        let all = std::iter::from_fn(|| ship.gate.take_changed_spend());
+        let mut all: Vec<_> = all.map(|(id, window)| (id.index(), window.spent[TOKENS])).collect();
+        all.sort_unstable();
+        all
+    }
+    let mut ship = ship();
+    let ticket = ship.admit(Request { account: Some("lab"), ..turn("kim") });
+    ship.spend(ticket, 10);
+    ship.spend(ticket, 20);
+    assert_eq!(changed(&mut ship), [(0, 30), (1, 30)]);
+    assert_eq!(changed(&mut ship), []);
+    ship.gate.top_up("lab", &[("tokens", 1)], ship.now).unwrap();
+    assert_eq!(changed(&mut ship), [(1, 30)]);
+    ship.wait(60);
+    assert_eq!(ship.tokens("crew"), (0, 0));
+    assert_eq!(changed(&mut ship), [(0, 0), (1, 0)]);
+}
+
+#[test]
 fn setting_the_wall_clock_back_refills_nothing() {
     let mut ship = ship();
     let ticket = ship.admit(turn("kim"));

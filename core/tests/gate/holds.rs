@@ -106,6 +106,23 @@ fn a_hold_ends_once_and_a_forged_one_never() {
 }
 
 #[test]
+fn a_hold_ends_neither_another_gates_nor_its_places_next() {
+    let mut theirs = Ship::new(TERMS.policy(), 2, &Config::new([8; 32]));
+    let ticket = theirs.admit(turn("kim"));
+    let mut others = vec![theirs.hold(ticket, 1).unwrap()];
+    let mut ship = ship();
+    let ticket = ship.admit(turn("kim"));
+    for _ in 0..3 {
+        let hold = ship.hold(ticket, 1).unwrap();
+        for &other in &others {
+            assert_eq!(ship.gate.release(other, ship.now), Err(Error::HoldEnded));
+        }
+        ship.settle(hold, 1);
+        others.push(hold);
+    }
+}
+
+#[test]
 fn a_late_settlement_charges_the_live_ancestors_and_never_the_slots_new_owner() {
     let mut ship = Ship::new(TERMS.policy(), 2, &config());
     let parent = ship.admit(turn("kim"));
