@@ -326,10 +326,15 @@ impl<S: Storage> Policy<S> {
         origin: Origin,
         facts: u32,
     ) -> bool {
-        self.rules[rules.start as usize..rules.end as usize].iter().any(|rule| {
-            rank >= rule.lowest_rank
+        // `any` is left as a call in builds without LTO.
+        for rule in &self.rules[rules.start as usize..rules.end as usize] {
+            if rank >= rule.lowest_rank
                 && rule.origin.is_none_or(|wanted| wanted == origin)
                 && rule.facts & !facts == 0
-        })
+            {
+                return true;
+            }
+        }
+        false
     }
 }
